@@ -1,0 +1,80 @@
+"""Measure Duetime against its targets, with each server on one core and the load on another.
+
+Models, the load generator and the peers are first built under build/benchmarks. The measures then run in a
+network namespace that has only loopback. The exit status is 1 if a target is missed, and 2 on an error.
+"""
+
+import argparse
+import signal
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from benchmarks import isolation, report
+from benchmarks.deadlines import overload, poisson
+from benchmarks.errors import BenchmarkError
+from benchmarks.footprint import footprint
+from benchmarks.load import build_generator
+from benchmarks.measure import Options, Result
+from benchmarks.peers.install import install_peers
+from benchmarks.race import race
+
+RACES = {"race-fraud": partial(race, "fraud"), "race-mlp": partial(race, "mlp")}
+MEASURES: dict[str, Callable[[Options], Result]] = {
+    **RACES,
+    "poisson": poisson,
+    "overload": overload,
+    "footprint": footprint,
+}
+MIN_SECONDS, MAX_SECONDS = 0.1, 60
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="+", choices=MEASURES, default=list(MEASURES), metavar="MEASURE", help="%(choices)s")
+    add("--no-peers", action="store_true", help="race Duetime only against its own --max-batch 1")
+    add("--seconds", type=float, default=1, metavar="N", help="one closed-loop run; others scale (default 1)")
+    add("--rounds", type=int, default=5, metavar="N", help="repeats of each measure (default 5)")
+    add("--json", type=Path, metavar="FILE", help="also save every run, the hardware and the versions")
+    add("--in-namespace", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if not MIN_SECONDS <= arguments.seconds <= MAX_SECONDS:
+        parser.error(f"--seconds must be from {MIN_SECONDS} to {MAX_SECONDS}")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    peers = not arguments.no_peers and any(name in RACES for name in arguments.only)
+    if not arguments.in_namespace:
+        build_generator()
+        if peers:
+            install_peers()
+        isolation.restart_in_namespace([*sys.argv[1:], "--in-namespace"])
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that servers are stopped
+    options = Options(arguments.seconds, arguments.rounds, peers, isolation.settle_in_namespace())
+    results: dict[str, Result] = {}
+    try:
+        for name in dict.fromkeys(arguments.only):
+            results[name] = MEASURES[name](options)
+    finally:  # a failure in the last minute should not lose the first five
+        if results:
+            report.print_table(results)
+            if arguments.json:
+                report.save_json(arguments.json, results, options)
+    return int(any(figure.met is False for result in results.values() for figure in result.figures))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except BenchmarkError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
