@@ -71,7 +71,7 @@ def build_generator() -> None:
     if not shutil.which("cc"):
         raise BenchmarkError("the load generator needs a C compiler; install one as `cc`")
     BUILD.mkdir(parents=True, exist_ok=True)
-    command = ["cc", "-O2", "-Wall", "-Wextra", "-o", GENERATOR, *sorted(folder.glob("*.c")), "-lm"]
+    command = ["cc", "-O2", "-Wall", "-Wextra", "-o", str(GENERATOR), *map(str, folder.glob("*.c")), "-lm"]
     if subprocess.run(command).returncode:
         raise BenchmarkError("the load generator did not compile; see the messages above")
 

@@ -70,7 +70,7 @@ def _build_fraud() -> onnx.ModelProto:
     from sklearn import datasets, ensemble
 
     payments, is_fraud = datasets.make_classification(
-        n_samples=4000, n_features=FRAUD_FEATURES, n_informative=15, weights=[0.9, 0.1], random_state=SEED
+        n_samples=4000, n_features=FRAUD_FEATURES, n_informative=15, weights=[0.9], random_state=SEED
     )
     classifier = ensemble.GradientBoostingClassifier(
         n_estimators=100, max_depth=6, max_features=8, random_state=SEED
@@ -78,9 +78,10 @@ def _build_fraud() -> onnx.ModelProto:
     classifier.fit(payments, is_fraud)
     signature = [(INPUT, skl2onnx.common.data_types.FloatTensorType([None, FRAUD_FEATURES]))]
     # Without the ZipMap the probabilities are a plain tensor, which every peer can return.
-    return skl2onnx.to_onnx(
+    model: onnx.ModelProto = skl2onnx.to_onnx(
         classifier, initial_types=signature, options={"zipmap": False}, target_opset=OPSET
     )
+    return model
 
 
 def _build_mlp() -> onnx.ModelProto:
