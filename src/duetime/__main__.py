@@ -1,0 +1,3 @@
+from duetime.cli.main import main
+
+main()

@@ -1,0 +1,66 @@
+"""What can go wrong. A message gives the cause and what to do; a code is stable, for programs."""
+
+from typing import ClassVar
+
+
+class SetupError(Exception):
+    """A setting, a file or a model cannot be used. The message is one line, for the operator."""
+
+
+class RequestError(Exception):
+    """A request ends without an answer. The message goes to the caller."""
+
+    code: ClassVar[str]
+
+
+class Invalid(RequestError):
+    code = "invalid"
+
+
+class NotFound(RequestError):
+    code = "not_found"
+
+
+class TooLarge(RequestError):
+    code = "too_large"
+
+
+class Unsupported(RequestError):
+    """The body is in a content coding that the node does not read."""
+
+    code = "unsupported"
+
+
+class Refused(RequestError):
+    """It cannot finish in time, or the queue is full. It never ran, so a retry is safe."""
+
+    code = "refused"
+
+
+class Expired(RequestError):
+    code = "expired"
+
+
+class Unavailable(RequestError):
+    """The model is loading or restarting, or the node is draining."""
+
+    code = "unavailable"
+
+
+class Failed(RequestError):
+    """The model raised."""
+
+    code = "failed"
+
+
+def quoted(text: str | bytes, limit: int = 80) -> str:
+    """Somebody else's text, made short and printable for a message."""
+    start = text[:limit]
+    shown = repr(start.decode(errors="replace") if isinstance(start, bytes) else start)
+    return shown if len(text) <= limit else f"{shown}..."
+
+
+def one_line(error: BaseException, limit: int = 500) -> str:
+    """A foreign exception's message, on one line of bounded length."""
+    text = " ".join(str(error).split()) or type(error).__name__
+    return text.encode(errors="replace").decode()[:limit]
