@@ -1,0 +1,217 @@
+"""Decides what runs next on one set of cores. It has no clock and does no I/O.
+
+The caller's loop is: `admit` each arrival; `start` batches until there is none; `expire`; give each request
+in `dropped` its outcome; sleep until `wake_ns`, an arrival, or the end of a run. When a run ends:
+`expire_running`, answer the members whose place is still the batch, and `finish`.
+
+Rules:
+- Batches start earliest due first. An idle model starts at once, unless it was given a batch window.
+- Nothing starts that is expected to be late. The members that would be are refused and the batch stays as
+  large as it can: shrinking it to save the oldest is how a backlog collapses into tiny batches.
+- Every admitted request leaves exactly once: answered, dropped or cancelled.
+- Patient work runs when no deadline work can, and earns a share of the time that deadline work takes.
+"""
+
+from duetime.request import Request
+from duetime.scheduling.admission import Admission
+from duetime.scheduling.patient import Line, PatientQueue
+from duetime.scheduling.plan import Plan
+from duetime.scheduling.run_cap import RunCap
+from duetime.scheduling.work import Batch, Lane, Verdict, deadline_ns, due_ns
+
+PATIENT_SHARE = 0.06  # the promise is 5%
+TIMER_SLACK_NS = 1_500_000  # an event loop's timers tick in milliseconds
+NEVER = 2**63
+
+
+class Scheduler:
+    def __init__(self, cores: int) -> None:
+        self.dropped: list[tuple[Request, Lane, Verdict]] = []
+        self._plan = Plan(cores)
+        self._run_cap = RunCap()
+        self._patient = PatientQueue(self._run_cap, self.dropped)
+        self._admission = Admission(self._plan, self._run_cap, self.dropped)
+        self._credit_ns = 0.0  # run time that patient work has earned
+        self._freed_ns = 0
+        self._window_closes_ns = NEVER
+
+    @property
+    def idle(self) -> bool:
+        return not (self._plan.waiting or self._plan.running or self._patient.lines)
+
+    def expect(self, budget_ns: int) -> None:
+        """Keep runs short enough for this deadline, even before a request that has it arrives."""
+        self._run_cap.expect(budget_ns)
+
+    def admit(self, now_ns: int, request: Request, lane: Lane) -> Verdict | None:
+        if request.budget_ns:
+            return self._admission.admit(now_ns, request, lane)
+        return self._patient.add(request, lane)
+
+    def cancel(self, request: Request) -> None:
+        place = request.place
+        if isinstance(place, Line):
+            self._patient.remove(place, request)
+        elif isinstance(place, Batch) and place.workload.running is not place:
+            self._plan.unseat(place, request)
+            if not place.requests:
+                self._plan.remove(place)
+        request.place = None
+
+    def start(self, now_ns: int) -> Batch | None:
+        plan = self._plan
+        self._window_closes_ns = NEVER
+        while plan.free_cores and plan.has_startable():
+            batch = self._first_ready(now_ns)
+            if batch is None:
+                return None
+            if not batch.patient and now_ns + batch.lane.times.high_ns(batch.rows) > batch.due_ns:
+                self._trim(now_ns, batch, starting=True)
+                if not batch.requests:
+                    continue
+            self._note_lag(now_ns, batch)
+            plan.remove(batch)
+            workload = batch.workload
+            workload.full_for_ns = -1
+            for request in batch.requests:
+                workload.planned.remove(request)
+            plan.occupy(now_ns, batch)
+            return batch
+        return self._start_patient(now_ns) if self._patient.lines else None
+
+    def finish(self, now_ns: int, batch: Batch, *, typical: bool = True) -> None:
+        """The run is over and its members are answered. Its time is learned only if it was `typical`."""
+        self._plan.vacate(batch)
+        self._freed_ns = now_ns
+        took_ns = now_ns - batch.started_ns
+        if typical:
+            batch.lane.times.record(now_ns, batch.rows, took_ns)
+        batch.workload.overload.ran(queue_is_empty=not batch.workload.batches)
+        if not self._patient.lines:
+            self._credit_ns = 0
+        elif not batch.patient:
+            self._credit_ns += took_ns * PATIENT_SHARE / (1 - PATIENT_SHARE)
+            self._plan_earned_work(now_ns)
+
+    def expire(self, now_ns: int) -> None:
+        """Drop running requests whose deadline has passed, and waiting ones that can no longer make it."""
+        for batch in self._plan.running:
+            self.expire_running(now_ns, batch)
+        while (first := self._most_urgent()) and _last_start_ns(first) <= now_ns:
+            self._trim(now_ns, first, starting=False)
+
+    def expire_running(self, now_ns: int, batch: Batch) -> None:
+        if batch.patient or now_ns < batch.due_ns:
+            return
+        batch.due_ns = NEVER  # from here on it marks the next deadline among the members
+        for request in batch.requests:
+            if request.place is not batch:
+                continue
+            if deadline_ns(request) <= now_ns:
+                request.place = None
+                self.dropped.append((request, batch.lane, Verdict.EXPIRED))
+            else:
+                batch.due_ns = min(batch.due_ns, deadline_ns(request))
+
+    def wake_ns(self) -> int:
+        """When `start` or `expire` next has something to do, or NEVER."""
+        wake_ns = self._window_closes_ns
+        for batch in self._plan.running:
+            if not batch.patient:
+                wake_ns = min(wake_ns, batch.due_ns)
+        first = self._most_urgent()
+        return min(wake_ns, _last_start_ns(first)) if first else wake_ns
+
+    def _most_urgent(self) -> Batch | None:
+        for batch in self._plan.waiting:
+            if not (batch.patient or batch.forced):
+                return batch
+        return None
+
+    def _first_ready(self, now_ns: int) -> Batch | None:
+        plan = self._plan
+        for batch in plan.waiting:
+            workload = batch.workload
+            if workload.running:
+                continue
+            if workload.cores > plan.free_cores:
+                return None  # letting narrower batches pass would starve it
+            if workload.window_ns and batch.lane.open is batch:
+                latest_ns = batch.due_ns - plan.backlog_ns - TIMER_SLACK_NS
+                if self._holds(now_ns, min(batch.opened_ns + workload.window_ns, latest_ns)):
+                    continue
+            return batch
+        return None
+
+    def _holds(self, now_ns: int, closes_ns: int) -> bool:
+        if now_ns < closes_ns:
+            self._window_closes_ns = min(self._window_closes_ns, closes_ns)
+        return now_ns < closes_ns
+
+    def _note_lag(self, now_ns: int, batch: Batch) -> None:
+        plan = self._plan
+        gap_ns = now_ns - max(self._freed_ns, batch.opened_ns + batch.workload.window_ns)
+        # Clipped, so that one stall cannot make every later batch look infeasible.
+        plan.lag_ns += (min(max(gap_ns, 0), 2 * plan.lag_ns + 1_000_000) - plan.lag_ns) // 8
+
+    def _trim(self, now_ns: int, batch: Batch, *, starting: bool) -> None:
+        """Keep as many members of a waiting batch as can still finish together."""
+        plan, times = self._plan, batch.lane.times
+        keep = sorted(batch.requests, key=due_ns, reverse=True)
+        rows = batch.rows
+        while keep:
+            request = keep[-1]
+            left_ns = deadline_ns(request) - now_ns
+            if now_ns + times.high_ns(rows) < due_ns(request):
+                break
+            # A core that would otherwise go to waste may use up the margin.
+            if starting and left_ns > 0 and (batch.forced or self._worth_trying(batch, rows, left_ns)):
+                break
+            rows -= keep.pop().rows
+            plan.unseat(batch, request)
+            self.dropped.append((request, batch.lane, Verdict.BUSY if left_ns > 0 else Verdict.EXPIRED))
+        if keep:
+            plan.move(batch, due_ns(keep[-1]))
+        else:
+            plan.remove(batch)
+
+    def _worth_trying(self, batch: Batch, rows: int, left_ns: int) -> bool:
+        return len(self._plan.waiting) == 1 and batch.lane.times.median_ns(rows) < left_ns
+
+    def _start_patient(self, now_ns: int) -> Batch | None:
+        plan = self._plan
+        for line in self._patient.in_turn() if plan.free_cores else ():
+            workload = line.lane.workload
+            if workload.running:
+                continue
+            if workload.cores > plan.free_cores:
+                return None
+            batch = self._patient.peek(now_ns, line)
+            may_grow = batch.rows < line.lane.max_rows and len(batch.requests) == len(line.requests)
+            if workload.window_ns and may_grow and self._holds(now_ns, batch.opened_ns + workload.window_ns):
+                continue
+            self._patient.take(line, batch)
+            plan.occupy(now_ns, batch)
+            return batch
+        return None
+
+    def _plan_earned_work(self, now_ns: int) -> None:
+        """Put patient batches that are paid for into the plan, where they make nothing late."""
+        plan = self._plan
+        while self._patient.lines:
+            line = self._patient.in_turn()[0]
+            batch = self._patient.peek(now_ns, line)
+            price_ns = batch.cost_ns or batch.cap_ns
+            if price_ns > self._credit_ns:
+                return
+            self._credit_ns -= price_ns
+            self._patient.take(line, batch)
+            for request in batch.requests:
+                batch.workload.planned.add(request)
+            batch.opened_ns = now_ns
+            batch.due_ns = plan.drained_ns(now_ns) + batch.cost_ns
+            plan.insert(batch)
+
+
+def _last_start_ns(batch: Batch) -> int:
+    return batch.due_ns - batch.lane.times.high_ns(batch.rows)

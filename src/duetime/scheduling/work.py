@@ -1,0 +1,124 @@
+"""What the scheduler arranges. A model has a lane for each shape, and a batch holds requests of one lane."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from duetime.request import Request
+from duetime.scheduling.estimates import RunTimes
+from duetime.scheduling.overload import Overload
+
+MAX_LANES = 512
+MAX_QUEUED_BYTES = 512 * 2**20
+MAX_MARGIN_NS = 5_000_000
+
+
+class Verdict(Enum):
+    """Why a request gets no answer. Only an expired request may have run."""
+
+    TOO_SLOW = auto()  # it would not finish in time even on an idle node
+    BUSY = auto()
+    QUEUE_FULL = auto()
+    DISPLACED = auto()  # by a request of higher priority
+    EXPIRED = auto()
+
+
+def deadline_ns(request: Request) -> int:
+    return request.arrival_ns + request.budget_ns
+
+
+def due_ns(request: Request) -> int:
+    """When the plan aims to be done: a tenth early, at most 5 ms, for jitter and the reply's way out."""
+    budget_ns = request.budget_ns
+    return (
+        request.arrival_ns
+        + budget_ns
+        - (budget_ns // 10 if budget_ns < 10 * MAX_MARGIN_NS else MAX_MARGIN_NS)
+    )
+
+
+@dataclass(eq=False, slots=True)
+class Tally:
+    """Waiting requests, counted against the queue's limits."""
+
+    limit: int
+    count: int = 0
+    size: int = 0
+
+    def has_room(self, request: Request) -> bool:
+        return self.count < self.limit and (self.size + request.size <= MAX_QUEUED_BYTES or not self.count)
+
+    def add(self, request: Request) -> None:
+        self.count += 1
+        self.size += request.size
+
+    def remove(self, request: Request) -> None:
+        self.count -= 1
+        self.size -= request.size
+
+
+class Workload:
+    """One model, as the scheduler sees it. It runs one batch at a time, on `cores` cores."""
+
+    def __init__(self, *, max_queue: int, cores: int = 1, window_ns: int = 0) -> None:
+        self.cores = cores
+        self.window_ns = window_ns
+        self.planned = Tally(max_queue)
+        self.patient = Tally(max_queue)  # apart, so that patient work cannot crowd out deadlines
+        self.running: Batch | None = None
+        self.batches = 0  # in the plan
+        self.backlog_ns = 0  # their cost
+        self.overload = Overload()
+        self.full_for_ns = -1  # the budget for which nothing more fits until the queue shrinks
+        self.lanes: dict[Hashable, Lane] = {}
+
+    def lane(self, shape: Hashable, row_elements: int, max_rows: int) -> "Lane":
+        """The lane of a shape. A new one starts with a guess scaled from the most similar known shape."""
+        lane = self.lanes.get(shape)
+        if lane is None:
+            elements, guess_ns = max(row_elements, 1), 0
+            if known := [other for other in self.lanes.values() if other.times.count]:
+                similar = min(known, key=lambda other: abs(other.row_elements - elements))
+                guess_ns = similar.times.median_ns(1) * elements // similar.row_elements
+            if len(self.lanes) >= MAX_LANES:
+                del self.lanes[min(self.lanes, key=lambda key: self.lanes[key].times.count)]
+            lane = self.lanes[shape] = Lane(self, max_rows, elements, RunTimes(guess_ns))
+        return lane
+
+
+@dataclass(eq=False, slots=True)
+class Lane:
+    workload: Workload
+    max_rows: int
+    row_elements: int
+    times: RunTimes
+    open: "Batch | None" = None  # the batch that newcomers try first
+    hopeless_since_ns: int | None = None
+
+
+class Batch:
+    __slots__ = (
+        "cap_ns",
+        "cost_ns",
+        "due_ns",
+        "forced",
+        "lane",
+        "opened_ns",
+        "patient",
+        "requests",
+        "rows",
+        "started_ns",
+        "workload",
+    )
+
+    def __init__(self, lane: Lane, now_ns: int, due_ns: int, cost_ns: int, cap_ns: int) -> None:
+        self.lane = lane
+        self.workload = lane.workload
+        self.requests: list[Request] = []
+        self.rows = 0
+        self.opened_ns = self.started_ns = now_ns
+        self.due_ns = due_ns  # no later than any member's
+        self.cost_ns = cost_ns  # a high estimate
+        self.cap_ns = cap_ns  # it stops growing at this cost, so that it blocks nobody for long
+        self.patient = False
+        self.forced = False  # it runs although the high estimate says it will be late
