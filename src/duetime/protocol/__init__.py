@@ -1,0 +1,1 @@
+"""Pure codecs for the Open Inference Protocol."""

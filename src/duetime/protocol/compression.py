@@ -1,0 +1,58 @@
+"""The gzip and deflate content codings."""
+
+import zlib
+
+from duetime.config.units import format_size
+from duetime.errors import Invalid, TooLarge, Unsupported, quoted
+
+MAX_GZIP_MEMBERS = 64
+
+_WINDOW_BITS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
+
+
+def decompress(body: bytes, content_encoding: bytes, limit: int) -> bytes:
+    coding = content_encoding.strip().lower()
+    if coding in (b"", b"identity"):
+        return body
+    if coding not in _WINDOW_BITS:
+        raise Unsupported(f"Content-Encoding {quoted(coding)} is not supported; use gzip or deflate")
+    plain = b""
+    for _ in range(MAX_GZIP_MEMBERS):
+        stream = zlib.decompressobj(_WINDOW_BITS[coding])
+        try:
+            plain += stream.decompress(body, limit + 1 - len(plain))
+        except zlib.error as error:
+            raise Invalid(
+                f"the body is not the {coding.decode()} data that it claims to be: {error}"
+            ) from None
+        if len(plain) > limit:
+            raise TooLarge(
+                f"the body is over {format_size(limit)} once decompressed; send less, or raise max_body"
+            )
+        if not stream.eof:
+            raise Invalid(f"the {coding.decode()} data in the body is cut short")
+        body = stream.unused_data
+        if not body:
+            return plain
+    raise Invalid(f"the body has more than {MAX_GZIP_MEMBERS} compressed members")
+
+
+def choose_coding(accept_encoding: bytes) -> bytes | None:
+    """The coding that the caller likes best, of those we have."""
+    best, best_weight = None, 0.0
+    for entry in accept_encoding.lower().replace(b" ", b"").split(b","):
+        coding, _, written = entry.partition(b";q=")
+        try:
+            weight = float(written or 1)
+        except ValueError:
+            continue
+        if coding in (b"gzip", b"deflate") and weight > best_weight:
+            best, best_weight = coding, weight
+    return best
+
+
+def compress(body: bytes, coding: bytes) -> bytes:
+    stream = zlib.compressobj(
+        1, zlib.DEFLATED, _WINDOW_BITS[coding]
+    )  # the fastest level: there is a deadline
+    return stream.compress(body) + stream.flush()

@@ -1,0 +1,181 @@
+"""The body of an infer request: JSON, then any binary tensors in the order that it lists them."""
+
+import codecs
+import re
+
+import msgspec
+
+from duetime.errors import Invalid, quoted
+from duetime.protocol.binary_tensors import read_binary
+from duetime.protocol.json_tensors import JsonReader, quote_non_finite
+from duetime.protocol.layout import Layout, listed
+from duetime.tensors import Shape, Signature, Tensors
+
+MAX_ID_LENGTH = 1024
+MAX_CACHED_LAYOUTS = 1024
+
+
+class TensorParameters(msgspec.Struct, gc=False):
+    binary_data_size: int | None = None
+    binary_data: bool | None = None
+    classification: int = 0
+    shared_memory_region: str | None = None
+
+
+class Input(msgspec.Struct, gc=False):
+    name: str
+    shape: Shape
+    datatype: str
+    data: msgspec.Raw = msgspec.Raw()  # left unparsed until its shape and datatype have been checked
+    parameters: TensorParameters | None = None
+
+
+class RequestedOutput(msgspec.Struct, gc=False):
+    name: str
+    parameters: TensorParameters | None = None
+
+
+class Parameters(msgspec.Struct, gc=False):
+    timeout: int = 0  # microseconds
+    priority: int = 0
+    binary_data_output: bool = False
+
+
+class Envelope(msgspec.Struct, gc=False):
+    inputs: list[Input]
+    id: str | None = None
+    outputs: list[RequestedOutput] | None = None
+    parameters: Parameters | None = None
+
+
+_decode = msgspec.json.Decoder(Envelope).decode
+
+
+class RequestDecoder:
+    """Reads requests for one signature. Whatever it returns is fit to give to the model."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+        self._readers: dict[tuple[str, str, Shape], JsonReader] = {}
+
+    def decode(self, body: bytes, json_length: int | None = None) -> tuple[Envelope, Tensors]:
+        offset = len(body) if json_length is None else json_length
+        if offset > len(body):
+            raise Invalid(f"Inference-Header-Content-Length is {offset}, but the body has {len(body)} bytes")
+        try:
+            envelope = _decode(body[:offset])
+        except (ValueError, RecursionError):
+            envelope = _decode_loosely(body[:offset])
+        tensors: Tensors = {}
+        for given in envelope.inputs:
+            reader = self._readers.get((given.name, given.datatype, given.shape)) or self._new_reader(given)
+            size = None
+            if given.parameters is not None:
+                size = _binary_size(given, reader.layout, len(body) - offset, json_length)
+            if size is not None:
+                # The slice is a copy, and so aligned, as runtimes assume.
+                tensors[given.name] = read_binary(body[offset : offset + size], reader.layout)
+                offset += size
+            elif given.data:
+                try:
+                    tensors[given.name] = reader.read(given.data)
+                except (ValueError, RecursionError):
+                    raise reader.layout.mismatch("JSON values in UTF-8", "data that cannot be read") from None
+            else:
+                raise reader.layout.mismatch("data or binary_data_size", "neither")
+        if not len(envelope.inputs) == len(tensors) == len(self._signature.inputs):
+            raise self._missing_or_repeated(envelope)
+        if offset != len(body):
+            raise Invalid(f"the body has {len(body) - offset} bytes after its last binary tensor")
+        if envelope.outputs or envelope.parameters or envelope.id:
+            self._check_options(envelope)
+        envelope.inputs = []  # they hold the whole body
+        return envelope, tensors
+
+    def _new_reader(self, given: Input) -> JsonReader:
+        reader = JsonReader(Layout(self._signature, given.name, given.datatype, given.shape))
+        if len(self._readers) >= MAX_CACHED_LAYOUTS:
+            self._readers.clear()
+        self._readers[given.name, given.datatype, given.shape] = reader
+        return reader
+
+    def _missing_or_repeated(self, envelope: Envelope) -> Invalid:
+        names = [given.name for given in envelope.inputs]
+        for name, spec in self._signature.inputs.items():
+            if name not in names:
+                return Invalid(
+                    f"input {name!r}: expected {spec.datatype} {spec.listed_shape}, but it is missing"
+                )
+        repeated = max(self._signature.inputs, key=names.count)
+        return Invalid(f"input {repeated!r}: expected once, got {names.count(repeated)} times")
+
+    def _check_options(self, envelope: Envelope) -> None:
+        if envelope.id and len(envelope.id) > MAX_ID_LENGTH:
+            raise Invalid(f"id: expected at most {MAX_ID_LENGTH} characters, got {len(envelope.id)}")
+        if (parameters := envelope.parameters) and min(parameters.timeout, parameters.priority) < 0:
+            name = "timeout" if parameters.timeout < 0 else "priority"
+            raise Invalid(f"parameter {name!r}: expected 0 or more, got {getattr(parameters, name)}")
+        known, seen = self._signature.outputs, set()
+        for output in envelope.outputs or ():
+            if output.name not in known:
+                raise Invalid(f"unknown output {quoted(output.name)}; the model gives {listed(known)}")
+            if output.name in seen:
+                raise Invalid(f"output {output.name!r} is asked for twice")
+            seen.add(output.name)
+            if output.parameters and (
+                output.parameters.classification or output.parameters.shared_memory_region
+            ):
+                raise Invalid(f"output {output.name!r}: classification and shared memory are not supported")
+
+
+def _binary_size(given: Input, layout: Layout, available: int, json_length: int | None) -> int | None:
+    parameters = given.parameters or TensorParameters()
+    if parameters.shared_memory_region:
+        raise layout.mismatch("its data in the body", "shared memory, which is not supported")
+    size = parameters.binary_data_size
+    if size is None:
+        return None
+    if given.data:
+        raise layout.mismatch("data or binary_data_size", "both")
+    if size and json_length is None:
+        raise layout.mismatch("an Inference-Header-Content-Length header with binary data", "none")
+    if not 0 <= size <= available:
+        raise layout.mismatch(f"{size} bytes, as binary_data_size says", str(available))
+    return size
+
+
+def _decode_loosely(text: bytes) -> Envelope:
+    """The slow way, for a byte order mark or a bare NaN; and the explanation if that does not help."""
+    try:
+        if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            text = text.decode("utf-16").encode()
+        text = text.removeprefix(codecs.BOM_UTF8)
+        if b"NaN" in text or b"Infinity" in text:
+            text = quote_non_finite(text)
+        return _decode(text)
+    except msgspec.ValidationError as error:
+        raise Invalid(f"{_culprit(text, str(error))}: {str(error)[:300]}") from None
+    except RecursionError:
+        raise Invalid("the body's JSON is nested too deeply") from None
+    except ValueError as error:
+        cause = f"is not valid JSON ({error})" if text.strip() else "is empty"
+        raise Invalid(f'the body {cause}; expected {{"inputs": [...]}}') from None
+
+
+class _Named(msgspec.Struct):
+    name: str = ""
+
+
+class _Names(msgspec.Struct):
+    inputs: list[_Named]
+
+
+def _culprit(text: bytes, complaint: str) -> str:
+    """The name of the input that a complaint gives by its position."""
+    if position := re.search(r"`\$\.inputs\[(\d+)\]", complaint):
+        try:
+            if name := msgspec.json.decode(text, type=_Names).inputs[int(position[1])].name:
+                return f"input {quoted(name)}"
+        except (ValueError, LookupError, RecursionError):
+            pass
+    return "the body is not an infer request"

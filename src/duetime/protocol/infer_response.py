@@ -1,0 +1,79 @@
+"""The body of an answer: JSON, then any binary tensors."""
+
+from typing import Any
+
+import msgspec
+
+from duetime.errors import Invalid
+from duetime.protocol.binary_tensors import write_binary
+from duetime.protocol.infer_request import Envelope
+from duetime.protocol.json_tensors import spell_non_finite
+from duetime.tensors import Shape, Signature, Tensor, Tensors
+
+
+class _Output(msgspec.Struct, gc=False, omit_defaults=True):
+    name: str
+    datatype: str
+    shape: Shape
+    data: list[Any] | None = None
+    parameters: dict[str, int] | None = None
+
+
+class _Response(msgspec.Struct, gc=False, omit_defaults=True):
+    model_name: str
+    model_version: str
+    outputs: list[_Output]
+    id: str | None = None
+
+
+_encode = msgspec.json.Encoder().encode
+
+
+class ResponseEncoder:
+    def __init__(self, name: str, version: str, signature: Signature) -> None:
+        self._name = name
+        self._version = version
+        self._datatypes = {spec.name: spec.datatype for spec in signature.outputs.values()}
+        self._all_as_json = [(name, False) for name in signature.outputs]
+
+    def encode(self, envelope: Envelope, tensors: Tensors) -> tuple[bytes, int | None]:
+        """The body; and the length of its JSON, if binary tensors follow."""
+        outputs, blobs = [], []
+        for name, binary in (
+            self._wanted(envelope) if envelope.outputs or envelope.parameters else self._all_as_json
+        ):
+            tensor, datatype = tensors[name], self._datatypes[name]
+            if binary:
+                blobs.append(write_binary(tensor))
+                outputs.append(
+                    _Output(name, datatype, tensor.shape, None, {"binary_data_size": len(blobs[-1])})
+                )
+            else:
+                data = _texts(name, tensor) if datatype == "BYTES" else tensor.ravel().tolist()
+                outputs.append(_Output(name, datatype, tensor.shape, data))
+        response = _Response(self._name, self._version, outputs, envelope.id)
+        text = _encode(response)
+        if b"null" in text:  # as msgspec writes a NaN or an infinity; cheaper than searching each tensor
+            for output in outputs:
+                if output.data and output.datatype.startswith("FP"):
+                    output.data = spell_non_finite(output.data)
+            text = _encode(response)
+        return (b"".join([text, *blobs]), len(text)) if blobs else (text, None)
+
+    def _wanted(self, envelope: Envelope) -> list[tuple[str, bool]]:
+        binary = envelope.parameters is not None and envelope.parameters.binary_data_output
+        if not envelope.outputs:
+            return [(name, binary) for name in self._datatypes]
+        choices = [
+            (output.name, output.parameters and output.parameters.binary_data) for output in envelope.outputs
+        ]
+        return [(name, binary if choice is None else bool(choice)) for name, choice in choices]
+
+
+def _texts(name: str, tensor: Tensor) -> list[str]:
+    try:
+        return [element if isinstance(element, str) else element.decode() for element in tensor.flat]
+    except UnicodeDecodeError:
+        raise Invalid(
+            f"output {name!r} is not UTF-8, so JSON cannot carry it; ask for it with binary_data"
+        ) from None

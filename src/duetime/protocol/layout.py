@@ -1,0 +1,38 @@
+"""One input as a request declares it, checked against the signature before any of its data is read."""
+
+import math
+
+from duetime.errors import Invalid, quoted
+from duetime.tensors import DTYPES, MAX_RANK, Shape, Signature, TensorSpec
+
+MAX_ELEMENTS = 2**31
+MAX_EMPTY_SPAN = 2**20  # an empty tensor costs nothing to send, but its axes can size the model's outputs
+
+
+class Layout:
+    __slots__ = ("count", "dtype", "shape", "spec")
+
+    def __init__(self, signature: Signature, name: str, datatype: str, shape: Shape) -> None:
+        spec = signature.inputs.get(name)
+        if spec is None:
+            raise Invalid(f"unknown input {quoted(name)}; the model takes {listed(signature.inputs)}")
+        self.spec, self.shape, self.dtype = spec, shape, DTYPES[spec.datatype]
+        if datatype.upper() != spec.datatype:
+            raise self.mismatch(f"datatype {spec.datatype}", quoted(datatype))
+        if len(shape) > MAX_RANK:
+            raise self.mismatch(f"at most {MAX_RANK} axes", str(len(shape)))
+        if any(length < 0 for length in shape):
+            raise self.mismatch("a shape with no negative length", str(list(shape)))
+        if not spec.accepts(shape):
+            raise self.mismatch(f"shape {spec.listed_shape}", str(list(shape)))
+        self.count = math.prod(shape)
+        limit = MAX_ELEMENTS if self.count else MAX_EMPTY_SPAN
+        if math.prod(length or 1 for length in shape) > limit:
+            raise self.mismatch(f"a shape that spans at most {limit} elements", str(list(shape)))
+
+    def mismatch(self, expected: str, got: str) -> Invalid:
+        return Invalid(f"input {self.spec.name!r}: expected {expected}, got {got}")
+
+
+def listed(specs: dict[str, TensorSpec]) -> str:
+    return ", ".join(map(repr, specs)) or "none"
