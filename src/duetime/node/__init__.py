@@ -1,0 +1,1 @@
+"""One running server: its routes, its start and its stop."""

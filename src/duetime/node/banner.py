@@ -1,0 +1,136 @@
+"""What start-up tells the operator about a model."""
+
+import json
+import shlex
+import tempfile
+from pathlib import Path
+from urllib.parse import quote
+
+from duetime.config.units import format_duration
+from duetime.serving.loading import LoadedModel
+from duetime.serving.made_up import plain_inputs
+from duetime.tensors import Tensor, TensorSpec
+
+MAX_INLINE_BODY = 1000  # a longer example goes into a file
+MAX_LISTED_CLASSES = 10
+
+
+class Banner:
+    def __init__(self, host: str, port: int) -> None:
+        reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self.listening_on, self._url = _url(host, port), _url(reachable, port)
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+
+    def describe(self, model: LoadedModel) -> str:
+        runtime, budget_ns = model.runtime, model.found.settings.budget_ns
+        threads = f"{runtime.threads} thread{'s' * (runtime.threads > 1)}"
+        facts = [("input", _tensor(spec)) for spec in runtime.signature.inputs.values()]
+        facts += [("output", _tensor(spec)) for spec in runtime.signature.outputs.values()]
+        facts += [
+            ("run time", _run_time(model)),
+            ("batching", _batching(model)),
+            (
+                "deadline",
+                format_duration(budget_ns)
+                if budget_ns
+                else "none, so requests wait; set one with --deadline",
+            ),
+        ]
+        lines = [f"{model.found.name} (version {model.found.version}): {runtime.description}, {threads}"]
+        lines += [f"  {label:<9} {fact}" for label, fact in facts]
+        if curl := self._curl(model):
+            lines.append(
+                f"  {curl}" if model.profile.sample is not None else f"  {curl}  # put in real values"
+            )
+        return "\n".join(lines)
+
+    def close(self) -> None:
+        if self._folder is not None:
+            self._folder.cleanup()
+
+    def _curl(self, model: LoadedModel) -> str | None:
+        signature = model.runtime.signature
+        sample = (
+            model.profile.sample if model.profile.sample is not None else next(plain_inputs(signature), None)
+        )
+        if sample is None:
+            return None
+        inputs = [
+            {
+                "name": name,
+                "shape": sample[name].shape,
+                "datatype": spec.datatype,
+                "data": _values(sample[name]),
+            }
+            for name, spec in signature.inputs.items()
+        ]
+        body = json.dumps({"inputs": inputs}, separators=(",", ":"))
+        words = ["curl", f"{self._url}/v2/models/{quote(model.found.name, safe='')}/infer"]
+        if too_slow(model) or len(body) > 100 * MAX_INLINE_BODY:  # reading that much JSON takes milliseconds
+            words += ["-H", "Duetime-Deadline: none"]
+        if len(body) > MAX_INLINE_BODY:
+            try:
+                body = f"@{self._save(body)}"
+            except OSError:
+                return None
+        return shlex.join([*words, "-d", body])
+
+    def _save(self, body: str) -> Path:
+        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="duetime-")
+        with tempfile.NamedTemporaryFile("w", dir=self._folder.name, suffix=".json", delete=False) as file:
+            file.write(body)
+        return Path(file.name)
+
+
+def too_slow(model: LoadedModel) -> str | None:
+    """A warning, if the model cannot meet its deadline even alone."""
+    budget_ns = model.found.settings.budget_ns
+    if model.profile.sample is None or not budget_ns or (took_ns := model.profile.median_ns(1)) < budget_ns:
+        return None
+    return (
+        f"model {model.found.name!r} cannot meet its deadline of {format_duration(budget_ns)}: "
+        f"one request alone takes {format_duration(took_ns)}, so requests will be refused; "
+        "allow longer, or use a faster model"
+    )
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _tensor(spec: TensorSpec) -> str:
+    text = f"{spec.name}  {spec.datatype} {'of any shape' if spec.shape is None else list(spec.shape)}"
+    if spec.classes:
+        more = ", ..." * (len(spec.classes) > MAX_LISTED_CLASSES)
+        text += f"  classes {', '.join(map(repr, spec.classes[:MAX_LISTED_CLASSES]))}{more}"
+    return text
+
+
+def _run_time(model: LoadedModel) -> str:
+    profile = model.profile
+    if profile.sample is None:
+        return f"to be learned from traffic; warm-up on made-up input failed: {profile.cold_because}"
+    text = f"{format_duration(profile.median_ns(1))} alone"
+    if (rows := max(profile.timings_ns)) > 1:
+        text += f", {format_duration(profile.median_ns(rows))} for {rows} rows"
+    for name, spec in model.runtime.signature.inputs.items():
+        if -1 in spec.listed_shape[1:]:
+            return f"{text}, with {name} of shape {list(profile.sample[name].shape)}"
+    return text
+
+
+def _batching(model: LoadedModel) -> str:
+    settings = model.found.settings
+    if model.profile.independent is None:
+        return "not batched until real requests show that its rows are independent"
+    if not model.profile.independent:
+        return f"not batched, because {model.profile.unbatched_because}"
+    window = f", waiting up to {format_duration(settings.window_ns)}" if settings.window_ns else ""
+    return f"up to {settings.max_batch} row{'s' * (settings.max_batch > 1)}{window}"
+
+
+def _values(tensor: Tensor) -> list[object]:
+    """Made-up values are whole, and are shortest written so."""
+    if tensor.dtype.kind == "O":
+        return [value if isinstance(value, str) else value.decode() for value in tensor.flat]
+    return list((tensor.astype(int) if tensor.dtype.kind == "f" else tensor).ravel().tolist())

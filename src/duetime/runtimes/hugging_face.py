@@ -1,0 +1,57 @@
+"""Models on the Hugging Face Hub: `hf://OWNER/REPO[@REVISION]/FILE`."""
+
+import logging
+import os
+import re
+from importlib.util import find_spec
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from duetime.errors import SetupError, one_line
+from duetime.runtimes.onnx_graph import OnnxFile
+
+SCHEME = "hf://"
+
+_ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?/(.+\.(?i:onnx))")
+
+
+class Address(NamedTuple):
+    repository: str
+    revision: str | None
+    file: str
+
+
+def parse(location: str) -> Address:
+    match = _ADDRESS.fullmatch(location)
+    if match is None or ".." in location.split("/"):
+        raise SetupError(f"{location}: expected hf://OWNER/REPO/FILE, where FILE ends in .onnx")
+    if find_spec("huggingface_hub") is None:
+        raise SetupError(
+            f'{location} needs the hf extra, duetime[hf]; in a checkout, run: pip install ".[hf]"'
+        )
+    return Address(*match.groups())
+
+
+def download(location: str) -> Path:
+    """Fetch the model and its weight files into Hugging Face's cache, with a progress bar on a terminal."""
+    address = parse(location)
+    path = _download(address)
+    for weights in OnnxFile(path).external_files():
+        _download(address._replace(file=str(PurePosixPath(address.file).parent / weights)))
+    return path
+
+
+def _download(address: Address) -> Path:
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # read on import
+    from huggingface_hub import errors, hf_hub_download
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    try:
+        return Path(hf_hub_download(address.repository, address.file, revision=address.revision))
+    except errors.RepositoryNotFoundError:
+        cause = "there is no such repository, or it needs HF_TOKEN"
+    except errors.RemoteEntryNotFoundError:
+        cause = "the repository has no such file"
+    except Exception as error:
+        cause = one_line(error, 300)
+    raise SetupError(f"cannot download {address.file} from {SCHEME}{address.repository}: {cause}")

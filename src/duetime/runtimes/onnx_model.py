@@ -1,0 +1,78 @@
+"""An ONNX model, run in this process. ONNX Runtime frees the GIL while it runs."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from duetime.config.settings import Device
+from duetime.errors import Failed, SetupError
+from duetime.runtimes.onnx_graph import OnnxFile
+from duetime.runtimes.onnx_session import CPU, DEVICE_NAMES, explain, open_session
+from duetime.tensors import DTYPES, Signature, Tensors, TensorSpec
+
+log = logging.getLogger(__name__)
+
+_ELEMENT_NAMES = {"FP16": "float16", "FP32": "float", "FP64": "double", "BYTES": "string"}
+_DATATYPES = {f"tensor({_ELEMENT_NAMES.get(datatype, datatype.lower())})": datatype for datatype in DTYPES}
+
+
+class OnnxModel:
+    platform = "onnxruntime_onnx"
+    ready = True
+
+    def __init__(self, path: Path, device: Device, threads: int) -> None:
+        file = OnnxFile(path)
+        file.check_external_files()
+        self._session = open_session(file.source(), path, device, threads)
+        provider = self._session.get_providers()[0]
+        self.threads = threads
+        self.on_gpu = provider != CPU
+        self.may_run_inline = not file.has_loop
+        self.description = f"ONNX Runtime on {DEVICE_NAMES[provider]}"
+        self.signature = _signature(self._session, file)
+        self._output_names = list(self.signature.outputs)
+
+    def run(self, inputs: Tensors) -> Tensors:
+        try:
+            return dict(zip(self._output_names, self._session.run(self._output_names, inputs), strict=True))
+        except Exception as error:
+            raise Failed(f"the model raised: {explain(error)}") from None
+
+    def wait_ready(self, timeout_s: float) -> bool:
+        return True
+
+    def rehearse_with(self, inputs: Tensors | None) -> None:
+        """A session never has to start again."""
+
+    def close(self) -> None:
+        """The session is freed with this object, once the last run lets go of it."""
+
+
+def _signature(session: Any, file: OnnxFile) -> Signature:
+    inputs, outputs = session.get_inputs(), session.get_outputs()
+    carried = [output for output in outputs if output.type in _DATATYPES]
+    for value in inputs if carried else [*inputs, *outputs]:
+        if value.type not in _DATATYPES:
+            raise SetupError(
+                f"{file.path}: {value.name!r} is a {value.type}, which the protocol cannot carry"
+            )
+    for value in outputs:
+        if value.type not in _DATATYPES:
+            log.warning(
+                "%s: output %r is left out; the protocol cannot carry a %s", file.path, value.name, value.type
+            )
+    return Signature((_spec(value, file) for value in inputs), (_spec(value, file) for value in carried))
+
+
+def _spec(value: Any, file: OnnxFile) -> TensorSpec:
+    shape = tuple(axis if isinstance(axis, int) and axis >= 0 else -1 for axis in value.shape)
+    return TensorSpec(
+        value.name,
+        _DATATYPES[value.type],
+        shape if shape or file.is_scalar(value.name) else None,
+        axis_names=tuple(
+            axis if isinstance(axis, str) and axis.isidentifier() else None for axis in value.shape
+        ),
+        text=True,
+        classes=file.classes.get(value.name, ()),
+    )

@@ -1,0 +1,1 @@
+"""What answers requests: a model with its runtime, behind the scheduler."""

@@ -1,0 +1,152 @@
+"""The shell round one scheduler: it gives it the time, runs what it chooses, and keeps its one timer."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+from time import monotonic_ns
+from typing import Protocol
+
+from duetime.errors import Failed, RequestError
+from duetime.request import Request
+from duetime.scheduling.scheduler import NEVER, Scheduler
+from duetime.scheduling.work import Batch, Lane, Verdict, Workload
+from duetime.serving.batching import BatchRunner, Result
+from duetime.transport.arrivals import Arrivals
+
+log = logging.getLogger(__name__)
+
+TURN_NS = 1_000_000  # of short runs in a row, before the loop reads its sockets again
+
+
+class Tenant(Protocol):
+    """What the dispatcher needs of a model."""
+
+    runner: BatchRunner
+
+    def runs_inline(self, now_ns: int, batch: Batch) -> bool: ...
+
+    def deliver(self, batch: Batch, results: Sequence[Result], ended_ns: int, *, inline: bool) -> None: ...
+
+    def error_for(self, verdict: Verdict, request: Request, lane: Lane) -> RequestError: ...
+
+
+class Dispatcher:
+    def __init__(self, cores: int, arrivals: Arrivals) -> None:
+        self.cores = cores
+        self.scheduler = Scheduler(cores)
+        self.tenants: dict[Workload, Tenant] = {}
+        self._loop = asyncio.get_running_loop()
+        self._arrivals = arrivals
+        self._turn_is_due = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_ns = NEVER
+        self._jobs: SimpleQueue[tuple[Batch, RequestError | None]] = SimpleQueue()
+        self._threads = self._busy_threads = 0
+
+    def wake(self) -> None:
+        """Take a turn once the loop has read all that is waiting, so that it can go into one batch."""
+        if not self._turn_is_due:
+            self._turn_is_due = True
+            self._loop.call_soon(self._turn)
+
+    def _turn(self) -> None:
+        self._turn_is_due = False
+        scheduler = self.scheduler
+        began_ns = now_ns = monotonic_ns()
+        while (batch := scheduler.start(now_ns)) is not None:
+            tenant = self.tenants[batch.workload]
+            if tenant.runs_inline(now_ns, batch):
+                self._run_inline(tenant, batch)
+            else:
+                self._hand_to_thread(batch, None)
+            now_ns = monotonic_ns()
+            if now_ns - began_ns > TURN_NS:
+                self.wake()
+                break
+        if not scheduler.idle:
+            scheduler.expire(now_ns)
+            self._set_timer(now_ns, scheduler.wake_ns())
+        while scheduler.dropped:
+            request, lane, verdict = scheduler.dropped.pop()
+            request.fail(self.tenants[lane.workload].error_for(verdict, request, lane))
+        self._arrivals.busy_until_ns = now_ns
+
+    def _run_inline(self, tenant: Tenant, batch: Batch) -> None:
+        try:
+            results = tenant.runner.run(batch.requests)
+        except Exception as error:
+            self._hand_to_thread(batch, _as_request_error(error))  # finding the culprit can take many runs
+        else:
+            self._complete(batch, results, monotonic_ns(), typical=True, inline=True)
+
+    def _hand_to_thread(self, batch: Batch, error: RequestError | None) -> None:
+        self._busy_threads += 1
+        if self._busy_threads > self._threads:
+            self._threads += 1
+            threading.Thread(target=self._work, name="run", daemon=True).start()
+        self._jobs.put((batch, error))
+
+    def _work(self) -> None:
+        while self._work_on(*self._jobs.get()):
+            pass
+
+    def _work_on(self, batch: Batch, error: RequestError | None) -> bool:
+        runner = self.tenants[batch.workload].runner
+        results: Sequence[Result] = ()
+        if error is None:
+            results, error = _attempt(lambda: runner.run(batch.requests))
+        if (first := error) is not None:
+            results, failure = _attempt(lambda: runner.isolate(batch.requests, first))
+            if failure is not None:
+                results = [failure] * len(batch.requests)
+        try:
+            self._loop.call_soon_threadsafe(
+                self._back_from_thread, batch, results, monotonic_ns(), error is None
+            )
+        except RuntimeError:  # the node has stopped
+            return False
+        return True
+
+    def _back_from_thread(
+        self, batch: Batch, results: Sequence[Result], ended_ns: int, typical: bool
+    ) -> None:
+        self._busy_threads -= 1
+        self._complete(batch, results, ended_ns, typical=typical, inline=False)
+        self._turn()
+
+    def _complete(
+        self, batch: Batch, results: Sequence[Result], ended_ns: int, *, typical: bool, inline: bool
+    ) -> None:
+        try:
+            self.scheduler.expire_running(ended_ns if inline else monotonic_ns(), batch)
+            self.tenants[batch.workload].deliver(batch, results, ended_ns, inline=inline)
+        finally:
+            self.scheduler.finish(monotonic_ns(), batch, typical=typical)
+
+    def _set_timer(self, now_ns: int, wake_ns: int) -> None:
+        """A timer that fires too soon costs less than moving it for every batch, so it only moves earlier."""
+        if wake_ns < self._timer_ns:
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer_ns = wake_ns
+            self._timer = self._loop.call_later(max(wake_ns - now_ns, 0) / 1e9, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer, self._timer_ns = None, NEVER
+        self._turn()
+
+
+def _attempt(run: Callable[[], Sequence[Result]]) -> tuple[Sequence[Result], RequestError | None]:
+    try:
+        return run(), None
+    except Exception as error:
+        return (), _as_request_error(error)
+
+
+def _as_request_error(error: Exception) -> RequestError:
+    if isinstance(error, RequestError):
+        return error
+    log.error("failed while running a batch", exc_info=error)
+    return Failed("the server failed while running the model; its log has the cause")
