@@ -40,7 +40,7 @@ class Answerer(Protocol):
     @property
     def ready(self) -> bool: ...
 
-    def turn_away(self, budget_ns: int) -> RequestError | None:
+    def turn_away(self, arrival_ns: int, budget_ns: int) -> RequestError | None:
         """The refusal that any default-priority request would get now, known before its body is read."""
 
     def submit(self, request: Request) -> None:

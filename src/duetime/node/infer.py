@@ -1,7 +1,9 @@
 """The infer route of one model. This is the hot path: under overload it refuses without decoding."""
 
 import logging
+import re
 from functools import lru_cache
+from typing import Any
 from urllib.parse import quote
 
 from duetime.config.units import MAX_DURATION_NS, parse_deadline
@@ -15,6 +17,7 @@ from duetime.transport.exchange import JSON, Exchange
 
 log = logging.getLogger(__name__)
 
+_URGENCY = re.compile(rb'"(?:priority|timeout)"')  # either may win a place that the rest are refused
 _BINARY = b"Content-Type: application/octet-stream\r\nInference-Header-Content-Length: %d\r\n"
 _TIMING = b"%b%bServer-Timing: queue;dur=%d.%03d, run;dur=%d.%03d\r\n"
 
@@ -35,8 +38,8 @@ class InferRoute:
         budget_ns = model.budget_ns if deadline is None else _read_deadline(deadline)
         if b"content-encoding" in headers:
             body = compression.decompress(body, headers[b"content-encoding"], self._max_body)
-        refusal = model.turn_away(budget_ns)
-        if refusal is not None and b'"priority"' not in body and b'"timeout"' not in body:
+        refusal = model.turn_away(exchange.arrival_ns, budget_ns)
+        if refusal is not None and (b'"parameters"' not in body or not _URGENCY.search(body)):
             exchange.fail(refusal)
             return
         json_length = headers.get(b"inference-header-content-length")
@@ -57,7 +60,7 @@ class InferRoute:
 class _Call(Request):
     __slots__ = ("envelope", "exchange", "route")
 
-    envelope: Envelope
+    envelope: Envelope[Any]
     exchange: Exchange
     route: InferRoute
 

@@ -46,7 +46,9 @@ class Node:
         self._served: list[ServedModel] = []
         arrivals = Arrivals(asyncio.get_running_loop().call_soon)
         cores = available_cores()
-        self._cpu = Dispatcher(min(settings.threads or cores, cores), arrivals)
+        self._cpu = Dispatcher(
+            min(settings.threads or cores, cores), arrivals, shares_core_with_loop=cores == 1
+        )
         self._gpu = Dispatcher(1, arrivals)
         self._catalog = Catalog(model.name for model in models)
         self._routes = Routes(self._catalog, settings)

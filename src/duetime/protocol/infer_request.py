@@ -1,15 +1,17 @@
 """The body of an infer request: JSON, then any binary tensors in the order that it lists them."""
 
 import codecs
+import contextlib
 import re
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from duetime.errors import Invalid, quoted
 from duetime.protocol.binary_tensors import read_binary
-from duetime.protocol.json_tensors import JsonReader, quote_non_finite
+from duetime.protocol.json_tensors import FLAT_TYPES, JsonReader, quote_non_finite
 from duetime.protocol.layout import Layout, listed
-from duetime.tensors import Shape, Signature, Tensors
+from duetime.tensors import DTYPES, Shape, Signature, Tensors
 
 MAX_ID_LENGTH = 1024
 MAX_CACHED_LAYOUTS = 1024
@@ -22,11 +24,14 @@ class TensorParameters(msgspec.Struct, gc=False):
     shared_memory_region: str | None = None
 
 
-class Input(msgspec.Struct, gc=False):
+Data = TypeVar("Data")
+
+
+class Input(msgspec.Struct, Generic[Data], gc=False):
     name: str
     shape: Shape
     datatype: str
-    data: msgspec.Raw = msgspec.Raw()  # left unparsed until its shape and datatype have been checked
+    data: Data | msgspec.UnsetType = msgspec.UNSET
     parameters: TensorParameters | None = None
 
 
@@ -41,14 +46,14 @@ class Parameters(msgspec.Struct, gc=False):
     binary_data_output: bool = False
 
 
-class Envelope(msgspec.Struct, gc=False):
-    inputs: list[Input]
+class Envelope(msgspec.Struct, Generic[Data], gc=False):
+    inputs: list[Input[Data]]
     id: str | None = None
     outputs: list[RequestedOutput] | None = None
     parameters: Parameters | None = None
 
 
-_decode = msgspec.json.Decoder(Envelope).decode
+_decode = msgspec.json.Decoder(Envelope[msgspec.Raw]).decode  # leaves each tensor's data for its reader
 
 
 class RequestDecoder:
@@ -57,13 +62,17 @@ class RequestDecoder:
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
         self._readers: dict[tuple[str, str, Shape], JsonReader] = {}
+        # Where all inputs hold one kind of value, flat data is read in the same pass as the rest.
+        kinds = {FLAT_TYPES[DTYPES[spec.datatype].kind] for spec in signature.inputs.values()}
+        flat: Any = kinds.pop() if len(kinds) == 1 else msgspec.Raw
+        self._decode = msgspec.json.Decoder(Envelope[flat]).decode
 
-    def decode(self, body: bytes, json_length: int | None = None) -> tuple[Envelope, Tensors]:
+    def decode(self, body: bytes, json_length: int | None = None) -> tuple[Envelope[Any], Tensors]:
         offset = len(body) if json_length is None else json_length
         if offset > len(body):
             raise Invalid(f"Inference-Header-Content-Length is {offset}, but the body has {len(body)} bytes")
         try:
-            envelope = _decode(body[:offset])
+            envelope: Envelope[Any] = self._decode(body[:offset])
         except (ValueError, RecursionError):
             envelope = _decode_loosely(body[:offset])
         tensors: Tensors = {}
@@ -76,7 +85,7 @@ class RequestDecoder:
                 # The slice is a copy, and so aligned, as runtimes assume.
                 tensors[given.name] = read_binary(body[offset : offset + size], reader.layout)
                 offset += size
-            elif given.data:
+            elif given.data is not msgspec.UNSET:
                 try:
                     tensors[given.name] = reader.read(given.data)
                 except (ValueError, RecursionError):
@@ -92,14 +101,14 @@ class RequestDecoder:
         envelope.inputs = []  # they hold the whole body
         return envelope, tensors
 
-    def _new_reader(self, given: Input) -> JsonReader:
+    def _new_reader(self, given: Input[Any]) -> JsonReader:
         reader = JsonReader(Layout(self._signature, given.name, given.datatype, given.shape))
         if len(self._readers) >= MAX_CACHED_LAYOUTS:
             self._readers.clear()
         self._readers[given.name, given.datatype, given.shape] = reader
         return reader
 
-    def _missing_or_repeated(self, envelope: Envelope) -> Invalid:
+    def _missing_or_repeated(self, envelope: Envelope[Any]) -> Invalid:
         names = [given.name for given in envelope.inputs]
         for name, spec in self._signature.inputs.items():
             if name not in names:
@@ -109,7 +118,7 @@ class RequestDecoder:
         repeated = max(self._signature.inputs, key=names.count)
         return Invalid(f"input {repeated!r}: expected once, got {names.count(repeated)} times")
 
-    def _check_options(self, envelope: Envelope) -> None:
+    def _check_options(self, envelope: Envelope[Any]) -> None:
         if envelope.id and len(envelope.id) > MAX_ID_LENGTH:
             raise Invalid(f"id: expected at most {MAX_ID_LENGTH} characters, got {len(envelope.id)}")
         if (parameters := envelope.parameters) and min(parameters.timeout, parameters.priority) < 0:
@@ -128,14 +137,14 @@ class RequestDecoder:
                 raise Invalid(f"output {output.name!r}: classification and shared memory are not supported")
 
 
-def _binary_size(given: Input, layout: Layout, available: int, json_length: int | None) -> int | None:
+def _binary_size(given: Input[Any], layout: Layout, available: int, json_length: int | None) -> int | None:
     parameters = given.parameters or TensorParameters()
     if parameters.shared_memory_region:
         raise layout.mismatch("its data in the body", "shared memory, which is not supported")
     size = parameters.binary_data_size
     if size is None:
         return None
-    if given.data:
+    if given.data not in (msgspec.UNSET, [], msgspec.Raw(b"[]"), msgspec.Raw(b"null")):
         raise layout.mismatch("data or binary_data_size", "both")
     if size and json_length is None:
         raise layout.mismatch("an Inference-Header-Content-Length header with binary data", "none")
@@ -144,8 +153,10 @@ def _binary_size(given: Input, layout: Layout, available: int, json_length: int 
     return size
 
 
-def _decode_loosely(text: bytes) -> Envelope:
-    """The slow way, for a byte order mark or a bare NaN; and the explanation if that does not help."""
+def _decode_loosely(text: bytes) -> Envelope[Any]:
+    """The slow way, for nested data, a byte order mark or a bare NaN; and the explanation of any fault."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return _decode(text)
     try:
         if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             text = text.decode("utf-16").encode()

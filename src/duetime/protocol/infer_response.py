@@ -36,7 +36,7 @@ class ResponseEncoder:
         self._datatypes = {spec.name: spec.datatype for spec in signature.outputs.values()}
         self._all_as_json = [(name, False) for name in signature.outputs]
 
-    def encode(self, envelope: Envelope, tensors: Tensors) -> tuple[bytes, int | None]:
+    def encode(self, envelope: Envelope[Any], tensors: Tensors) -> tuple[bytes, int | None]:
         """The body; and the length of its JSON, if binary tensors follow."""
         outputs, blobs = [], []
         for name, binary in (
@@ -60,7 +60,7 @@ class ResponseEncoder:
             text = _encode(response)
         return (b"".join([text, *blobs]), len(text)) if blobs else (text, None)
 
-    def _wanted(self, envelope: Envelope) -> list[tuple[str, bool]]:
+    def _wanted(self, envelope: Envelope[Any]) -> list[tuple[str, bool]]:
         binary = envelope.parameters is not None and envelope.parameters.binary_data_output
         if not envelope.outputs:
             return [(name, binary) for name in self._datatypes]

@@ -17,12 +17,12 @@ from duetime.protocol.layout import Layout
 from duetime.tensors import DTYPES, Tensor, object_tensor
 
 _STRUCT_CODES = dict(zip(DTYPES, "?bhiqBHIQefd", strict=False))  # all but BYTES
-_FLAT: dict[str, msgspec.json.Decoder[Any]] = {
-    "b": msgspec.json.Decoder(list[bool]),
-    "i": msgspec.json.Decoder(list[int]),
-    "u": msgspec.json.Decoder(list[int]),
-    "f": msgspec.json.Decoder(list[float]),
-    "O": msgspec.json.Decoder(list[str]),
+FLAT_TYPES: dict[str, Any] = {
+    "b": list[bool],
+    "i": list[int],
+    "u": list[int],
+    "f": list[float],
+    "O": list[str],
 }
 _PLAIN_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}, "O": {str}}
 _NON_FINITE = {"nan", "inf", "-inf", "infinity", "-infinity"}
@@ -36,17 +36,15 @@ class JsonReader:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self._decode = _FLAT[layout.dtype.kind].decode
+        self._decode = msgspec.json.Decoder(FLAT_TYPES[layout.dtype.kind]).decode
         code = _STRUCT_CODES.get(layout.spec.datatype)
         # struct checks ranges, and fills a buffer three times as fast as numpy.array does.
         self._pack = struct.Struct(f"<{layout.count}{code}").pack if code else None
 
-    def read(self, data: msgspec.Raw) -> Tensor:
+    def read(self, data: msgspec.Raw | list[Any]) -> Tensor:
+        """`data` is JSON text, or values already known to be of the right kind."""
         layout = self.layout
-        try:
-            values: list[Any] = self._decode(data)
-        except msgspec.ValidationError:
-            values = _read_loosely(data, layout)
+        values = data if isinstance(data, list) else self._parse(data)
         if len(values) != layout.count:
             raise layout.mismatch(f"{layout.count} values for shape {list(layout.shape)}", str(len(values)))
         if self._pack is None:
@@ -57,6 +55,13 @@ class JsonReader:
             return np.ndarray(layout.shape, layout.dtype, self._pack(*values))
         except (struct.error, OverflowError):
             raise _out_of_range(values, layout) from None
+
+    def _parse(self, data: msgspec.Raw) -> list[Any]:
+        try:
+            values: list[Any] = self._decode(data)
+        except msgspec.ValidationError:
+            return _read_loosely(data, self.layout)
+        return values
 
 
 def quote_non_finite(text: bytes) -> bytes:

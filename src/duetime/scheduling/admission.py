@@ -12,7 +12,7 @@ Rules:
 from duetime.request import Request
 from duetime.scheduling.plan import Plan
 from duetime.scheduling.run_cap import RunCap
-from duetime.scheduling.work import Batch, Lane, Verdict, deadline_ns, due_ns
+from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, Workload, deadline_ns, due_ns
 
 OVERLOAD_QUEUE_SHARE = 0.2  # of the deadline
 MAX_DISPLACED = 256  # by one request
@@ -40,6 +40,7 @@ class Admission:
         lane.workload.overload.refused(now_ns, request.budget_ns)
         if request.priority < self._lowest_priority and self._displace(now_ns, request, lane):
             return None
+        self._note_full(now_ns, request, lane)
         return Verdict.BUSY if lane.workload.planned.has_room(request) else Verdict.QUEUE_FULL
 
     def _place(self, now_ns: int, request: Request, lane: Lane) -> bool:
@@ -90,8 +91,7 @@ class Admission:
         if run_ns <= budget_ns:
             self._run_cap.note(now_ns, budget_ns)
         if workload.overload.is_lasting(now_ns, budget_ns):
-            if plan.work_ahead_exceeds(workload, own_due_ns, int(budget_ns * OVERLOAD_QUEUE_SHARE)):
-                self._note_full(request, lane)
+            if self._queue_is_long(now_ns, request, workload):
                 return False
             full_ns = min(times.high_ns(lane.max_rows), self._run_cap.for_deadlines(0))
             by_ns -= max(full_ns - run_ns, 0)
@@ -105,13 +105,26 @@ class Admission:
             lane.open = batch
         return True
 
-    def _note_full(self, request: Request, lane: Lane) -> None:
-        """Once no batch of the model has room, a front end can refuse without reading a body."""
+    def _note_full(self, now_ns: int, request: Request, lane: Lane) -> None:
+        """Record when others like this request are sure to be refused too, so that they need not be decoded."""
+        workload, budget_ns = lane.workload, request.budget_ns
+        if request.priority != workload.priority or not workload.batches:
+            return
         if request.rows == 1:
             lane.open = None
-        workload = lane.workload
-        if not any(batch.lane.open for batch in self._plan.waiting if batch.workload is workload):
-            workload.full_for_ns = request.budget_ns
+        waiting = self._plan.waiting
+        if self._queue_is_long(now_ns, request, workload):
+            if not any(batch.lane.open for batch in waiting if batch.workload is workload):
+                workload.full_for_ns, workload.full_until_ns = budget_ns, NEVER
+        elif request.rows == 1 and len(workload.lanes) == 1:
+            workload.full_for_ns, workload.full_until_ns = budget_ns, request.arrival_ns + budget_ns // 10
+
+    def _queue_is_long(self, now_ns: int, request: Request, workload: Workload) -> bool:
+        """Whether, under lasting overload, the model already has all the work that it needs."""
+        limit_ns = int(request.budget_ns * OVERLOAD_QUEUE_SHARE)
+        return workload.overload.is_lasting(now_ns, request.budget_ns) and self._plan.work_ahead_exceeds(
+            workload, due_ns(request), limit_ns
+        )
 
     def _try_alone(self, now_ns: int, request: Request, lane: Lane) -> bool:
         plan, workload = self._plan, lane.workload

@@ -99,6 +99,10 @@ class RunTimes:
             high_ns = self._highs[rows] = int(scale * nearest.high_ns) if nearest else int(scale)
         return high_ns
 
+    def quiet_ns(self, rows: int) -> int:
+        """The best median ever seen: the cost when nothing else wants the core."""
+        return int(self._best_ns(size_class(rows)))
+
     def _scale(self, rows: int) -> tuple[float, _Runs | None]:
         """The nearest fresh class and the factor that takes it to `rows`; with none, the time itself."""
         size = size_class(rows)

@@ -17,11 +17,10 @@ from duetime.scheduling.admission import Admission
 from duetime.scheduling.patient import Line, PatientQueue
 from duetime.scheduling.plan import Plan
 from duetime.scheduling.run_cap import RunCap
-from duetime.scheduling.work import Batch, Lane, Verdict, deadline_ns, due_ns
+from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, deadline_ns, due_ns
 
 PATIENT_SHARE = 0.06  # the promise is 5%
 TIMER_SLACK_NS = 1_500_000  # an event loop's timers tick in milliseconds
-NEVER = 2**63
 
 
 class Scheduler:
@@ -39,11 +38,16 @@ class Scheduler:
     def idle(self) -> bool:
         return not (self._plan.waiting or self._plan.running or self._patient.lines)
 
+    @property
+    def tightest_ns(self) -> int:
+        return self._run_cap.tightest_ns
+
     def expect(self, budget_ns: int) -> None:
         """Keep runs short enough for this deadline, even before a request that has it arrives."""
         self._run_cap.expect(budget_ns)
 
     def admit(self, now_ns: int, request: Request, lane: Lane) -> Verdict | None:
+        request.priority = request.priority or lane.workload.priority
         if request.budget_ns:
             return self._admission.admit(now_ns, request, lane)
         return self._patient.add(request, lane)
@@ -86,7 +90,8 @@ class Scheduler:
         took_ns = now_ns - batch.started_ns
         if typical:
             batch.lane.times.record(now_ns, batch.rows, took_ns)
-        batch.workload.overload.ran(queue_is_empty=not batch.workload.batches)
+        if not batch.workload.batches:
+            batch.workload.overload.emptied()
         if not self._patient.lines:
             self._credit_ns = 0
         elif not batch.patient:
@@ -152,31 +157,36 @@ class Scheduler:
         plan = self._plan
         gap_ns = now_ns - max(self._freed_ns, batch.opened_ns + batch.workload.window_ns)
         # Clipped, so that one stall cannot make every later batch look infeasible.
-        plan.lag_ns += (min(max(gap_ns, 0), 2 * plan.lag_ns + 1_000_000) - plan.lag_ns) // 8
+        plan.lag_ns += (min(max(gap_ns, 0), self._run_cap.tightest_ns // 4) - plan.lag_ns) // 4
 
     def _trim(self, now_ns: int, batch: Batch, *, starting: bool) -> None:
         """Keep as many members of a waiting batch as can still finish together."""
-        plan, times = self._plan, batch.lane.times
-        keep = sorted(batch.requests, key=due_ns, reverse=True)
-        rows = batch.rows
-        while keep:
-            request = keep[-1]
-            left_ns = deadline_ns(request) - now_ns
-            if now_ns + times.high_ns(rows) < due_ns(request):
-                break
-            # A core that would otherwise go to waste may use up the margin.
-            if starting and left_ns > 0 and (batch.forced or self._worth_trying(batch, rows, left_ns)):
-                break
-            rows -= keep.pop().rows
+        plan, overload = self._plan, batch.workload.overload
+        members = sorted(batch.requests, key=due_ns, reverse=True)
+        count, rows = len(members), batch.rows
+        while count and not self._can_finish(now_ns, batch, members[count - 1], rows, starting=starting):
+            count -= 1
+            rows -= members[count].rows
+        if 2 * rows < batch.rows and len(plan.waiting) > 1 and overload.is_lasting(now_ns, members[0].budget_ns):
+            count = 0  # a remnant would spend on a few the time that serves a full batch
+        for request in members[count:]:
             plan.unseat(batch, request)
-            self.dropped.append((request, batch.lane, Verdict.BUSY if left_ns > 0 else Verdict.EXPIRED))
-        if keep:
-            plan.move(batch, due_ns(keep[-1]))
+            overload.refused(now_ns, request.budget_ns)
+            verdict = Verdict.BUSY if deadline_ns(request) > now_ns else Verdict.EXPIRED
+            self.dropped.append((request, batch.lane, verdict))
+        if count:
+            plan.move(batch, due_ns(members[count - 1]))
         else:
             plan.remove(batch)
 
-    def _worth_trying(self, batch: Batch, rows: int, left_ns: int) -> bool:
-        return len(self._plan.waiting) == 1 and batch.lane.times.median_ns(rows) < left_ns
+    def _can_finish(self, now_ns: int, batch: Batch, request: Request, rows: int, *, starting: bool) -> bool:
+        times, left_ns = batch.lane.times, deadline_ns(request) - now_ns
+        if now_ns + times.high_ns(rows) < due_ns(request):
+            return True
+        if not starting or left_ns <= 0:
+            return False
+        # A core that would otherwise go to waste may gamble on the median, and use up the margin.
+        return batch.forced or (len(self._plan.waiting) == 1 and times.median_ns(rows) < left_ns)
 
     def _start_patient(self, now_ns: int) -> Batch | None:
         plan = self._plan

@@ -8,6 +8,7 @@ from duetime.request import Request
 from duetime.scheduling.estimates import RunTimes
 from duetime.scheduling.overload import Overload
 
+NEVER = 2**63
 MAX_LANES = 512
 MAX_QUEUED_BYTES = 512 * 2**20
 MAX_MARGIN_NS = 5_000_000
@@ -60,7 +61,8 @@ class Tally:
 class Workload:
     """One model, as the scheduler sees it. It runs one batch at a time, on `cores` cores."""
 
-    def __init__(self, *, max_queue: int, cores: int = 1, window_ns: int = 0) -> None:
+    def __init__(self, *, max_queue: int, cores: int = 1, window_ns: int = 0, priority: int = 1) -> None:
+        self.priority = priority  # of a request that names none
         self.cores = cores
         self.window_ns = window_ns
         self.planned = Tally(max_queue)
@@ -69,7 +71,9 @@ class Workload:
         self.batches = 0  # in the plan
         self.backlog_ns = 0  # their cost
         self.overload = Overload()
-        self.full_for_ns = -1  # the budget for which nothing more fits until the queue shrinks
+        # Until the queue shrinks, nothing fits that has this budget and arrives by this time.
+        self.full_for_ns = -1
+        self.full_until_ns = 0
         self.lanes: dict[Hashable, Lane] = {}
 
     def lane(self, shape: Hashable, row_elements: int, max_rows: int) -> "Lane":

@@ -10,13 +10,15 @@ from typing import Protocol
 
 from duetime.errors import Failed, RequestError
 from duetime.request import Request
-from duetime.scheduling.scheduler import NEVER, Scheduler
-from duetime.scheduling.work import Batch, Lane, Verdict, Workload
+from duetime.scheduling.scheduler import Scheduler
+from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, Workload
 from duetime.serving.batching import BatchRunner, Result
 from duetime.transport.arrivals import Arrivals
 
 log = logging.getLogger(__name__)
 
+INLINE_NS = 1_000_000
+MAX_INLINE_NS = 10_000_000
 TURN_NS = 1_000_000  # of short runs in a row, before the loop reads its sockets again
 
 
@@ -33,7 +35,8 @@ class Tenant(Protocol):
 
 
 class Dispatcher:
-    def __init__(self, cores: int, arrivals: Arrivals) -> None:
+    def __init__(self, cores: int, arrivals: Arrivals, *, shares_core_with_loop: bool = False) -> None:
+        self._shares_core_with_loop = shares_core_with_loop
         self.cores = cores
         self.scheduler = Scheduler(cores)
         self.tenants: dict[Workload, Tenant] = {}
@@ -45,6 +48,16 @@ class Dispatcher:
         self._jobs: SimpleQueue[tuple[Batch, RequestError | None]] = SimpleQueue()
         self._threads = self._busy_threads = 0
 
+    def inline_limit_ns(self) -> int:
+        """How long a run may hold the event loop.
+
+        With one core, a thread only takes turns with the loop, and a switch for every arrival halves the
+        rate. There the loop is held for as long as the deadlines can bear.
+        """
+        if not self._shares_core_with_loop:
+            return INLINE_NS
+        return max(INLINE_NS, min(self.scheduler.tightest_ns // 5, MAX_INLINE_NS))
+
     def wake(self) -> None:
         """Take a turn once the loop has read all that is waiting, so that it can go into one batch."""
         if not self._turn_is_due:
@@ -53,6 +66,9 @@ class Dispatcher:
 
     def _turn(self) -> None:
         self._turn_is_due = False
+        self._dispatch()
+
+    def _dispatch(self) -> None:
         scheduler = self.scheduler
         began_ns = now_ns = monotonic_ns()
         while (batch := scheduler.start(now_ns)) is not None:
@@ -114,7 +130,7 @@ class Dispatcher:
     ) -> None:
         self._busy_threads -= 1
         self._complete(batch, results, ended_ns, typical=typical, inline=False)
-        self._turn()
+        self._dispatch()
 
     def _complete(
         self, batch: Batch, results: Sequence[Result], ended_ns: int, *, typical: bool, inline: bool
@@ -135,7 +151,7 @@ class Dispatcher:
 
     def _on_timer(self) -> None:
         self._timer, self._timer_ns = None, NEVER
-        self._turn()
+        self.wake()
 
 
 def _attempt(run: Callable[[], Sequence[Result]]) -> tuple[Sequence[Result], RequestError | None]:

@@ -10,7 +10,7 @@ from duetime.runtimes.sources import FoundModel
 from duetime.serving import warmup
 from duetime.serving.padding import Padding
 
-INLINE_NS = 1_000_000  # a run this short gains nothing from another thread
+SMALL_RUN_NS = 500_000
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,7 @@ def load_model(found: FoundModel, threads: int) -> LoadedModel:
     try:
         loaded = _load(found, path := found.fetch(), threads)
         runtime, profile = loaded.runtime, loaded.profile
-        is_small = (
-            runtime.may_run_inline and 1 in profile.timings_ns and profile.median_ns(1) < INLINE_NS // 4
-        )
+        is_small = runtime.may_run_inline and 1 in profile.timings_ns and profile.median_ns(1) < SMALL_RUN_NS
         if is_small and threads > 1 and found.settings.threads is None and not runtime.on_gpu:
             runtime.close()
             return _load(found, path, threads=1)  # waking helper threads would cost it more than they save

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import lru_cache
 from time import monotonic_ns
 
 from duetime.config.units import format_duration
@@ -9,15 +10,15 @@ from duetime.errors import Expired, Invalid, Refused, RequestError, Unavailable
 from duetime.request import Request
 from duetime.scheduling.work import Batch, Lane, Verdict, Workload
 from duetime.serving.batching import BatchRunner, Result
-from duetime.serving.dispatcher import Dispatcher
+from duetime.serving.dispatcher import INLINE_NS, Dispatcher
 from duetime.serving.grouping import Grouping
 from duetime.serving.independence import TrafficTest
-from duetime.serving.loading import INLINE_NS, LoadedModel
+from duetime.serving.loading import LoadedModel
 
 log = logging.getLogger(__name__)
 
 MIN_INLINE_RUNS = 3
-OVERRUN_NS = 5 * INLINE_NS
+OVERRUN_FACTOR = 3
 DEMOTION_FACTOR = 50  # a run that held the loop for 10 ms keeps the model off it for half a second
 
 
@@ -29,10 +30,14 @@ class ServedModel:
         self.budget_ns = settings.budget_ns
         self.runner = BatchRunner(runtime, loaded.padding)
         self._runtime = runtime
-        self._priority = settings.priority
         self._dispatcher, self._scheduler = dispatcher, dispatcher.scheduler
         cores = min(runtime.threads, dispatcher.cores)
-        self._workload = Workload(max_queue=settings.max_queue, cores=cores, window_ns=settings.window_ns)
+        self._workload = Workload(
+            max_queue=settings.max_queue,
+            cores=cores,
+            window_ns=settings.window_ns,
+            priority=settings.priority,
+        )
         self._grouping = Grouping(self.signature, self._workload, settings.max_batch, loaded.padding)
         self._grouping.by_rows = bool(profile.independent)
         self._traffic_test = None
@@ -55,8 +60,12 @@ class ServedModel:
     def ready(self) -> bool:
         return self._runtime.ready
 
-    def turn_away(self, budget_ns: int) -> RequestError | None:
-        return self._busy if budget_ns == self._workload.full_for_ns else None
+    def turn_away(self, arrival_ns: int, budget_ns: int) -> RequestError | None:
+        if budget_ns == self._workload.full_for_ns and arrival_ns <= self._workload.full_until_ns:
+            return self._busy
+        if budget_ns and arrival_ns + budget_ns <= monotonic_ns():
+            return _expired(self.name, budget_ns)
+        return None
 
     def submit(self, request: Request) -> None:
         if not self._runtime.ready:
@@ -67,7 +76,6 @@ class ServedModel:
         except Invalid as error:
             request.fail(error)
             return
-        request.priority = request.priority or self._priority
         verdict = self._scheduler.admit(monotonic_ns(), request, lane)
         if verdict is None:
             self._dispatcher.wake()
@@ -82,19 +90,19 @@ class ServedModel:
 
     def runs_inline(self, now_ns: int, batch: Batch) -> bool:
         """Handing a batch to a thread costs more than a small model does, so short runs stay on the loop."""
-        times = batch.lane.times
-        return (
-            self._runtime.may_run_inline
-            and times.count >= MIN_INLINE_RUNS
-            and batch.rows <= times.largest
-            and times.high_ns(batch.rows) < INLINE_NS
-            and now_ns >= self._demoted_until_ns
-        )
+        times, rows = batch.lane.times, batch.rows
+        if not self._runtime.may_run_inline or now_ns < self._demoted_until_ns:
+            return False
+        if times.count < MIN_INLINE_RUNS or rows > times.largest:
+            return False
+        # Runs on a thread are slowed by the loop, so judged by those alone a model could never come back.
+        limit_ns = self._dispatcher.inline_limit_ns()
+        return times.high_ns(rows) < limit_ns or 2 * times.quiet_ns(rows) < limit_ns
 
     def deliver(self, batch: Batch, results: Sequence[Result], ended_ns: int, *, inline: bool) -> None:
         started_ns = batch.started_ns
         run_ns = ended_ns - started_ns
-        if inline and run_ns > OVERRUN_NS:
+        if inline and run_ns > INLINE_NS and run_ns > OVERRUN_FACTOR * self._dispatcher.inline_limit_ns():
             self._demoted_until_ns = ended_ns + DEMOTION_FACTOR * run_ns
         for request, result in zip(batch.requests, results, strict=True):
             if request.place is not batch:
@@ -114,9 +122,9 @@ class ServedModel:
             return Refused(f"the queue of model {self.name!r} is full; retry later, or raise max_queue")
         if verdict is Verdict.DISPLACED:
             return Refused(f"model {self.name!r} gave this request's place to one of higher priority; retry")
-        budget = format_duration(request.budget_ns)
         if verdict is Verdict.EXPIRED:
-            return Expired(f"the deadline of {budget} passed before model {self.name!r} could answer")
+            return _expired(self.name, request.budget_ns)
+        budget = format_duration(request.budget_ns)
         needed = format_duration(lane.times.median_ns(request.rows))
         return Refused(f"model {self.name!r} needs about {needed} for this, but has {budget}; allow longer")
 
@@ -129,3 +137,8 @@ class ServedModel:
             log.info(
                 "model %r is batched from now on: real requests show that its rows are independent", self.name
             )
+
+
+@lru_cache(maxsize=64)
+def _expired(name: str, budget_ns: int) -> Expired:
+    return Expired(f"the deadline of {format_duration(budget_ns)} passed before model {name!r} could answer")

@@ -10,7 +10,6 @@ Rules:
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import cast
@@ -19,6 +18,7 @@ from duetime.errors import Failed, Invalid, Refused, RequestError
 from duetime.transport import limits
 from duetime.transport.arrivals import Arrivals
 from duetime.transport.exchange import CLOSE, Exchange
+from duetime.transport.known_heads import KnownHeads
 from duetime.transport.reader import BODY, DONE, HEAD, RequestReader
 
 log = logging.getLogger(__name__)
@@ -39,6 +39,7 @@ class Service:
     idle_timeout_ns: int
     on_connect: Callable[[], None]
     connections: set["Connection"] = field(default_factory=set)
+    heads: KnownHeads = field(default_factory=KnownHeads)
     draining: bool = False
 
 
@@ -47,9 +48,9 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._reader = RequestReader(service.uploads, self._advance)
+        self._reader = RequestReader(service.uploads, service.heads, self._advance)
         self._unstarted = self._reader.requests
-        self._pipeline: deque[Exchange] = deque()
+        self._pipeline: list[Exchange] = []
         self._descriptor = -1
         self._reads = self._replies = 0
         self._advancing = self._read_paused = self._write_paused = self._input_ended = self._finished = False
@@ -77,7 +78,7 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._finished:
             return
-        arrival_ns = self._service.arrivals.stamp(self._descriptor, first_read=not self._reads)
+        arrival_ns = self._service.arrivals.stamp(self._descriptor, not self._reads)
         self._reads += 1
         self._reader.feed(data, arrival_ns)
         self._advance()
@@ -139,9 +140,9 @@ class Connection(asyncio.Protocol):
         pipeline, unstarted = self._pipeline, self._unstarted
         while True:
             if pipeline and (reply := pipeline[0].reply) is not None:
-                self._send(reply, last=pipeline.popleft().connection_header is CLOSE)
+                self._send(reply, last=pipeline.pop(0).connection_header is CLOSE)
             elif unstarted and len(pipeline) < limits.MAX_PIPELINED and not self._write_paused:
-                exchange = unstarted.popleft()
+                exchange = unstarted.pop(0)
                 pipeline.append(exchange)
                 if exchange.reply is None:
                     self._handle(exchange)

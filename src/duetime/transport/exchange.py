@@ -38,6 +38,7 @@ class Exchange:
         method: bytes,
         target: bytes,
         headers: dict[bytes, bytes],
+        body: bytes,
         arrival_ns: int,
         on_reply: Callable[[], None],
     ) -> None:
@@ -46,7 +47,7 @@ class Exchange:
         self.headers = headers  # by lower-case name; never holds a trailer
         self.arrival_ns = arrival_ns
         self.on_reply = on_reply
-        self.body = b""
+        self.body = body
         self.connection_header = b""
         self.reply: bytes | None = None
         self.work: Work | None = None  # to cancel if the caller hangs up

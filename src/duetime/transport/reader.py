@@ -1,7 +1,6 @@
 """Bytes in, whole requests out. It adds to httptools the limits and the cases that httptools leaves open."""
 
 import logging
-from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
 
@@ -9,7 +8,7 @@ import httptools
 
 from duetime.config.units import format_size
 from duetime.errors import Failed, Invalid, Refused, RequestError, TooLarge, Unsupported, one_line, quoted
-from duetime.transport import limits
+from duetime.transport import known_heads, limits
 from duetime.transport.exchange import CLOSE, KEEP_ALIVE, Exchange
 
 log = logging.getLogger(__name__)
@@ -34,13 +33,16 @@ class _Stop(Exception):
 class RequestReader:
     """Appends to `requests`. One that breaks HTTP comes with its reply already set, and is the last."""
 
-    def __init__(self, uploads: limits.Uploads, on_reply: Callable[[], None]) -> None:
-        self.requests: deque[Exchange] = deque()
+    def __init__(
+        self, uploads: limits.Uploads, heads: known_heads.KnownHeads, on_reply: Callable[[], None]
+    ) -> None:
+        self.requests: list[Exchange] = []
         self.phase = IDLE
         self.arrival_ns = 0  # of the first byte of the request being read
         self.wants_continue = False
         self.body: bytes | bytearray = b""
         self._uploads = uploads
+        self._heads = heads
         self._on_reply = on_reply
         self._parser = httptools.HttpRequestParser(self)
         self._fed_ns = 0
@@ -52,6 +54,21 @@ class RequestReader:
         self._plain_head = b""
 
     def feed(self, data: bytes, arrival_ns: int) -> None:
+        if self.phase is not IDLE or self._framing:
+            self._parse(data, arrival_ns)
+            return
+        end = data.find(b"\r\n\r\n", 0, known_heads.MAX_HEAD) + 4
+        head, rest = data[:end], data[end:]
+        known = self._heads.get(head)
+        if known is not None and known[3] == len(rest):
+            self.requests.append(Exchange(known[0], known[1], known[2], rest, arrival_ns, self._on_reply))
+            return
+        before = len(self.requests)
+        self._parse(data, arrival_ns)
+        if end > 4 and self.phase is IDLE and len(self.requests) == before + 1:
+            self._heads.learn(head, rest, self.requests[-1])
+
+    def _parse(self, data: bytes, arrival_ns: int) -> None:
         self._fed_ns = arrival_ns
         while data and self.phase is not DONE:
             rest = b""
@@ -71,7 +88,7 @@ class RequestReader:
     def reject(self, error: RequestError, status: int = 0) -> None:
         if self.phase is DONE:
             return
-        exchange = self._exchange or Exchange(b"", b"", {}, self.arrival_ns, self._on_reply)
+        exchange = self._exchange or Exchange(b"", b"", {}, b"", self.arrival_ns, self._on_reply)
         self.stop()
         exchange.connection_header = CLOSE
         self.requests.append(exchange)
@@ -101,7 +118,7 @@ class RequestReader:
     def on_headers_complete(self) -> None:
         parser, headers = self._parser, self._headers
         self.phase, self._framing = BODY, 0
-        exchange = Exchange(parser.get_method(), self._target, headers, self.arrival_ns, self._on_reply)
+        exchange = Exchange(parser.get_method(), self._target, headers, b"", self.arrival_ns, self._on_reply)
         self._exchange = exchange
         if not parser.should_keep_alive():
             exchange.connection_header = CLOSE
