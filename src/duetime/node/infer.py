@@ -1,7 +1,6 @@
 """The infer route of one model. This is the hot path: under overload it refuses without decoding."""
 
 import logging
-import re
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
@@ -14,10 +13,10 @@ from duetime.protocol.infer_response import ResponseEncoder
 from duetime.request import Answerer, Request
 from duetime.tensors import Tensors
 from duetime.transport.exchange import JSON, Exchange
+from duetime.transport.known_heads import StillRefused
 
 log = logging.getLogger(__name__)
 
-_URGENCY = re.compile(rb'"(?:priority|timeout)"')  # either may win a place that the rest are refused
 _BINARY = b"Content-Type: application/octet-stream\r\nInference-Header-Content-Length: %d\r\n"
 _TIMING = b"%b%bServer-Timing: queue;dur=%d.%03d, run;dur=%d.%03d\r\n"
 
@@ -32,16 +31,16 @@ class InferRoute:
         self._decoder = RequestDecoder(model.signature)
         self._max_body = max_body
 
-    def handle(self, exchange: Exchange) -> None:
+    def handle(self, exchange: Exchange) -> StillRefused | None:
         model, headers, body = self.model, exchange.headers, exchange.body
         deadline = headers.get(b"duetime-deadline")
         budget_ns = model.budget_ns if deadline is None else _read_deadline(deadline)
         if b"content-encoding" in headers:
             body = compression.decompress(body, headers[b"content-encoding"], self._max_body)
         refusal = model.turn_away(exchange.arrival_ns, budget_ns)
-        if refusal is not None and (b'"parameters"' not in body or not _URGENCY.search(body)):
+        if refusal is not None and not _claims_urgency(body):
             exchange.fail(refusal)
-            return
+            return self._still_refused(refusal, budget_ns) if body is exchange.body else None
         json_length = headers.get(b"inference-header-content-length")
         envelope, inputs = self._decoder.decode(
             body, None if json_length is None else _read_length(json_length)
@@ -55,6 +54,13 @@ class InferRoute:
         call = exchange.work = _Call(inputs, size, exchange.arrival_ns, budget_ns, priority)
         call.route, call.exchange, call.envelope = self, exchange, envelope
         model.submit(call)
+        return None
+
+    def _still_refused(self, refusal: RequestError, budget_ns: int) -> StillRefused:
+        turn_away = self.model.turn_away
+        return lambda arrival_ns, body: (
+            turn_away(arrival_ns, budget_ns) is refusal and not _claims_urgency(body)
+        )
 
 
 class _Call(Request):
@@ -89,6 +95,11 @@ class _Call(Request):
 
     def cancel(self) -> None:
         self.route.model.cancel(self)
+
+
+def _claims_urgency(body: bytes) -> bool:
+    """Whether the body may win a place that others are refused. A search for one byte is far the fastest."""
+    return b"o" in body and (b'"priority"' in body or b'"timeout"' in body)
 
 
 @lru_cache(maxsize=64)

@@ -1,7 +1,6 @@
 """The HTTP routes of the Open Inference Protocol."""
 
 import re
-from collections.abc import Callable
 from urllib.parse import unquote
 
 import msgspec
@@ -12,7 +11,9 @@ from duetime.node.catalog import Catalog
 from duetime.node.infer import InferRoute
 from duetime.protocol.metadata import SERVER_METADATA, model_metadata
 from duetime.request import Answerer
+from duetime.transport.connection import Handler
 from duetime.transport.exchange import JSON, Exchange
+from duetime.transport.known_heads import StillRefused
 
 MAX_SHORTCUTS = 4096
 
@@ -25,18 +26,21 @@ class Routes:
         self._catalog = catalog
         self._settings = settings
         self._infer_routes: dict[Answerer, InferRoute] = {}
-        self._shortcuts: dict[bytes, Callable[[Exchange], None]] = {}  # raw targets of infer routes
+        self._shortcuts: dict[bytes, Handler] = {}  # raw targets of infer routes
         self._draining_since_ns: int | None = None
 
     def drain(self, now_ns: int) -> None:
         self._draining_since_ns = now_ns
         self._shortcuts.clear()
 
-    def handle(self, exchange: Exchange) -> None:
+    def handle(self, exchange: Exchange) -> StillRefused | None:
         shortcut = self._shortcuts.get(exchange.target)
         if shortcut is not None and exchange.method == b"POST":
-            shortcut(exchange)
-            return
+            return shortcut(exchange)
+        self._look_up(exchange)
+        return None
+
+    def _look_up(self, exchange: Exchange) -> None:
         target = _TARGET.fullmatch(exchange.target.decode(errors="replace"))
         path = target[1] if target else ""
         if path == "/v2":

@@ -14,7 +14,7 @@ from duetime.scheduling.plan import Plan
 from duetime.scheduling.run_cap import RunCap
 from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, Workload, deadline_ns, due_ns
 
-OVERLOAD_QUEUE_SHARE = 0.2  # of the deadline
+OVERLOAD_QUEUE_SHARE = 0.1  # of the deadline
 MAX_DISPLACED = 256  # by one request
 MIN_PROBE_GAP_NS = 2_000_000_000
 PROBE_GAP_RUNS = 10  # so that hopeless probes take at most a tenth of a core

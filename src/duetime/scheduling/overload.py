@@ -1,9 +1,15 @@
-"""Tells a burst, which is worth queueing for, from lasting overload, which is not."""
+"""Tells a burst, which is worth queueing for, from lasting overload, which is not.
+
+Overload is lasting once refusals have gone on for two deadlines, with no gap of one. It then has to be shown
+afresh from time to time: callers that retry at once can keep a short queue refusing for ever, although a
+full-length queue would hold them all.
+"""
+
+ONSET_DEADLINES = 2
+RETEST_DEADLINES = 40
 
 
 class Overload:
-    """Overload is lasting once refusals have gone on for a whole deadline, with no gap of that length."""
-
     __slots__ = ("_last_ns", "_since_empty", "_since_ns")
 
     def __init__(self) -> None:
@@ -24,5 +30,6 @@ class Overload:
         self._since_empty = False
 
     def is_lasting(self, now_ns: int, budget_ns: int) -> bool:
-        since_ns = self._since_ns
-        return since_ns is not None and now_ns - self._last_ns <= budget_ns <= now_ns - since_ns
+        if self._since_ns is None or now_ns - self._last_ns > budget_ns:
+            return False
+        return (now_ns - self._since_ns) // budget_ns % RETEST_DEADLINES >= ONSET_DEADLINES

@@ -87,14 +87,14 @@ class Plan:
         return free_ns + self.backlog_ns
 
     def work_ahead_exceeds(self, workload: Workload, due_ns: int, limit_ns: int) -> bool:
-        """Whether the model's own batches that are due by `due_ns` cost more than `limit_ns`."""
+        """Whether the model's own batches that are due by `due_ns` run for more than `limit_ns`."""
         if workload.backlog_ns <= limit_ns:
             return False
         for batch in self.waiting:
             if batch.due_ns > due_ns or limit_ns < 0:
                 break
             if batch.workload is workload:
-                limit_ns -= batch.cost_ns
+                limit_ns -= batch.lane.times.high_ns(batch.rows)  # without the lag, which refusing adds to
         return limit_ns < 0
 
     def fits(self, now_ns: int, batch: Batch, by_ns: int) -> bool:

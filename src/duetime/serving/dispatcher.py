@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 INLINE_NS = 1_000_000
 MAX_INLINE_NS = 10_000_000
-TURN_NS = 1_000_000  # of short runs in a row, before the loop reads its sockets again
+TURN_SHARE = 0.5  # of the limit, for runs in a row before the loop reads its sockets again
 
 
 class Tenant(Protocol):
@@ -72,13 +72,17 @@ class Dispatcher:
         scheduler = self.scheduler
         began_ns = now_ns = monotonic_ns()
         while (batch := scheduler.start(now_ns)) is not None:
+            started_ns = now_ns
             tenant = self.tenants[batch.workload]
             if tenant.runs_inline(now_ns, batch):
                 self._run_inline(tenant, batch)
             else:
                 self._hand_to_thread(batch, None)
             now_ns = monotonic_ns()
-            if now_ns - began_ns > TURN_NS:
+            if (
+                not scheduler.idle
+                and 2 * now_ns - started_ns - began_ns > self.inline_limit_ns() * TURN_SHARE
+            ):
                 self.wake()
                 break
         if not scheduler.idle:

@@ -18,8 +18,8 @@ from duetime.errors import Failed, Invalid, Refused, RequestError
 from duetime.transport import limits
 from duetime.transport.arrivals import Arrivals
 from duetime.transport.exchange import CLOSE, Exchange
-from duetime.transport.known_heads import KnownHeads
-from duetime.transport.reader import BODY, DONE, HEAD, RequestReader
+from duetime.transport.known_heads import MAX_HEAD, KnownHead, StillRefused, learn
+from duetime.transport.reader import BODY, DONE, HEAD, IDLE, RequestReader
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +27,15 @@ _REPLY_START = b"HTTP/1.1 "
 _PROBE_GAPS_S = (0.001, 0.004, 0.02, 0.1, 0.5, 2.0)
 
 
+Handler = Callable[[Exchange], StillRefused | None]
+"""Takes a request. If it refuses at once, it may say how to recognise others that would fare the same."""
+
+
 @dataclass
 class Service:
     """What the connections of one server share."""
 
-    handle: Callable[[Exchange], None]
+    handle: Handler
     arrivals: Arrivals
     call_later: Callable[[float, Callable[[], None]], object]
     uploads: limits.Uploads
@@ -39,7 +43,7 @@ class Service:
     idle_timeout_ns: int
     on_connect: Callable[[], None]
     connections: set["Connection"] = field(default_factory=set)
-    heads: KnownHeads = field(default_factory=KnownHeads)
+    heads: dict[bytes, KnownHead] = field(default_factory=dict)
     draining: bool = False
 
 
@@ -48,7 +52,7 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._reader = RequestReader(service.uploads, service.heads, self._advance)
+        self._reader = RequestReader(service.uploads, self._advance)
         self._unstarted = self._reader.requests
         self._pipeline: list[Exchange] = []
         self._descriptor = -1
@@ -78,10 +82,28 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._finished:
             return
-        arrival_ns = self._service.arrivals.stamp(self._descriptor, not self._reads)
+        service, reader = self._service, self._reader
+        arrival_ns = service.arrivals.stamp(self._descriptor, not self._reads)
         self._reads += 1
-        self._reader.feed(data, arrival_ns)
-        self._advance()
+        if reader.phase is not IDLE or reader.framing or self._pipeline or self._write_paused:
+            reader.feed(data, arrival_ns)
+            self._advance()
+            return
+        end = data.find(b"\r\n\r\n", 0, MAX_HEAD) + 4
+        head, body = data[:end], data[end:]
+        known = service.heads.get(head)
+        if known is None or known.body_length != len(body):
+            reader.feed(data, arrival_ns)
+            if end > 4 and reader.phase is IDLE and len(self._unstarted) == 1:
+                learn(service.heads, head, body, self._unstarted[0])
+            self._advance()
+        elif known.still_refused is not None and known.still_refused(arrival_ns, body):
+            self._send(known.refusal, last=False)
+        else:
+            exchange = Exchange(known.method, known.target, known.headers, body, arrival_ns, self._advance)
+            known.still_refused = self._start(exchange)
+            if known.still_refused is not None:
+                known.refusal = exchange.reply or b""
 
     def eof_received(self) -> bool:
         self._input_ended = True
@@ -142,27 +164,29 @@ class Connection(asyncio.Protocol):
             if pipeline and (reply := pipeline[0].reply) is not None:
                 self._send(reply, last=pipeline.pop(0).connection_header is CLOSE)
             elif unstarted and len(pipeline) < limits.MAX_PIPELINED and not self._write_paused:
-                exchange = unstarted.pop(0)
-                pipeline.append(exchange)
-                if exchange.reply is None:
-                    self._handle(exchange)
+                self._start(unstarted.pop(0))
             else:
                 break
         self._advancing = False
         if unstarted or self._read_paused or self._reader.wants_continue or self._reader.phase is DONE:
             self._adjust_flow()
 
-    def _handle(self, exchange: Exchange) -> None:
+    def _start(self, exchange: Exchange) -> StillRefused | None:
+        self._pipeline.append(exchange)
+        if exchange.reply is not None:
+            return None
         if self._service.draining:
             exchange.connection_header = CLOSE
         try:
-            self._service.handle(exchange)
+            return self._service.handle(exchange)
         except RequestError as error:
             exchange.fail(error)
         except Exception:
             log.exception("failed while handling a request")
             exchange.fail(Failed("the server failed while handling the request; its log has the cause"))
-        exchange.body = b""
+        finally:
+            exchange.body = b""
+        return None
 
     def _send(self, reply: bytes, *, last: bool) -> None:
         if self._transport.is_closing():  # uvloop raises on a write from here on

@@ -1,27 +1,37 @@
 """Request heads that have been parsed before.
 
 A client sends the same few heads over and over, and parsing one takes a dozen calls from httptools into
-Python: as long as a small model runs, and half the cost of a refusal. So a read that is exactly a known head
-and its body skips the parser. The key is the head's bytes, so a hit means just what a parse would.
+Python: as long as a small model runs. So a read that is exactly a known head and its body skips the parser.
+The key is the head's bytes, so a hit means just what a parse would.
+
+A head also remembers its last refusal. Under overload every microsecond spent on refusing is taken from
+answering, and sending the same bytes again is the least that a refusal can cost.
 """
+
+from collections.abc import Callable
 
 from duetime.transport.exchange import Exchange
 
 MAX_HEADS = 1024
 MAX_HEAD = 1024
 
-# The method, the target, the headers (shared, so never to be changed) and the length of the body.
-KnownHead = tuple[bytes, bytes, dict[bytes, bytes], int]
+StillRefused = Callable[[int, bytes], bool]
+"""Given an arrival time and a body: would this request get the refusal that the last one with its head got?"""
 
 
-class KnownHeads(dict[bytes, KnownHead]):
-    def learn(self, head: bytes, rest: bytes, parsed: Exchange) -> None:
-        """`head + rest` was given to an idle parser, which made one whole request of it."""
-        if (
-            parsed.body == rest
-            and not parsed.connection_header
-            and b"transfer-encoding" not in parsed.headers
-        ):
-            if len(self) >= MAX_HEADS:
-                self.clear()
-            self[head] = (parsed.method, parsed.target, parsed.headers, len(rest))
+class KnownHead:
+    __slots__ = ("body_length", "headers", "method", "refusal", "still_refused", "target")
+
+    def __init__(self, parsed: Exchange) -> None:
+        self.method, self.target, self.body_length = parsed.method, parsed.target, len(parsed.body)
+        self.headers = parsed.headers  # shared by every request with this head, so never to be changed
+        self.still_refused: StillRefused | None = None
+        self.refusal = b""
+
+
+def learn(heads: dict[bytes, KnownHead], head: bytes, rest: bytes, parsed: Exchange) -> None:
+    """`head + rest` was given to an idle parser, which made one whole request of it."""
+    if parsed.body == rest and not parsed.connection_header and b"transfer-encoding" not in parsed.headers:
+        if len(heads) >= MAX_HEADS:
+            heads.clear()
+        heads[head] = KnownHead(parsed)

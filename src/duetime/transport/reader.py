@@ -8,7 +8,7 @@ import httptools
 
 from duetime.config.units import format_size
 from duetime.errors import Failed, Invalid, Refused, RequestError, TooLarge, Unsupported, one_line, quoted
-from duetime.transport import known_heads, limits
+from duetime.transport import limits
 from duetime.transport.exchange import CLOSE, KEEP_ALIVE, Exchange
 
 log = logging.getLogger(__name__)
@@ -33,20 +33,17 @@ class _Stop(Exception):
 class RequestReader:
     """Appends to `requests`. One that breaks HTTP comes with its reply already set, and is the last."""
 
-    def __init__(
-        self, uploads: limits.Uploads, heads: known_heads.KnownHeads, on_reply: Callable[[], None]
-    ) -> None:
+    def __init__(self, uploads: limits.Uploads, on_reply: Callable[[], None]) -> None:
         self.requests: list[Exchange] = []
         self.phase = IDLE
         self.arrival_ns = 0  # of the first byte of the request being read
         self.wants_continue = False
         self.body: bytes | bytearray = b""
         self._uploads = uploads
-        self._heads = heads
         self._on_reply = on_reply
         self._parser = httptools.HttpRequestParser(self)
         self._fed_ns = 0
-        self._framing = 0  # raw bytes of the head so far; then of the body's framing
+        self.framing = 0  # raw bytes of the head so far; then of the body's framing
         self._chunks = self._held = 0
         self._target = b""
         self._headers: dict[bytes, bytes] = {}
@@ -54,34 +51,19 @@ class RequestReader:
         self._plain_head = b""
 
     def feed(self, data: bytes, arrival_ns: int) -> None:
-        if self.phase is not IDLE or self._framing:
-            self._parse(data, arrival_ns)
-            return
-        end = data.find(b"\r\n\r\n", 0, known_heads.MAX_HEAD) + 4
-        head, rest = data[:end], data[end:]
-        known = self._heads.get(head)
-        if known is not None and known[3] == len(rest):
-            self.requests.append(Exchange(known[0], known[1], known[2], rest, arrival_ns, self._on_reply))
-            return
-        before = len(self.requests)
-        self._parse(data, arrival_ns)
-        if end > 4 and self.phase is IDLE and len(self.requests) == before + 1:
-            self._heads.learn(head, rest, self.requests[-1])
-
-    def _parse(self, data: bytes, arrival_ns: int) -> None:
         self._fed_ns = arrival_ns
         while data and self.phase is not DONE:
             rest = b""
-            if self.phase is not BODY and len(data) > (room := limits.MAX_HEAD - self._framing):
+            if self.phase is not BODY and len(data) > (room := limits.MAX_HEAD - self.framing):
                 data, rest = data[:room], data[room:]
-            self._framing += len(data)  # the callbacks take off what turns out not to be framing
+            self.framing += len(data)  # the callbacks take off what turns out not to be framing
             try:
                 self._parser.feed_data(data)
             except httptools.HttpParserUpgrade as upgrade:
                 rest = self._decline_upgrade(data[upgrade.args[0] :]) + rest
             except httptools.HttpParserError as error:
                 self._on_parser_error(error)
-            if self._framing >= limits.MAX_HEAD:
+            if self.framing >= limits.MAX_HEAD:
                 self._check_framing()
             data = rest
 
@@ -117,7 +99,7 @@ class RequestReader:
 
     def on_headers_complete(self) -> None:
         parser, headers = self._parser, self._headers
-        self.phase, self._framing = BODY, 0
+        self.phase, self.framing = BODY, 0
         exchange = Exchange(parser.get_method(), self._target, headers, b"", self.arrival_ns, self._on_reply)
         self._exchange = exchange
         if not parser.should_keep_alive():
@@ -137,7 +119,7 @@ class RequestReader:
             raise self._stop(TooLarge(f"the body has over {limits.MAX_CHUNKS} chunks; send larger ones"))
 
     def on_body(self, part: bytes) -> None:
-        self._framing -= len(part)
+        self.framing -= len(part)
         if len(self.body) + len(part) > self._uploads.max_body:
             raise self._too_large()
         if not self.body:
@@ -158,7 +140,7 @@ class RequestReader:
         exchange.body, self.body = bytes(self.body), b""
         self.phase = DONE if exchange.connection_header is CLOSE else IDLE
         self._exchange, self.wants_continue = None, False
-        self._framing = self._chunks = 0
+        self.framing = self._chunks = 0
         if self._held:
             self._release()
         self.requests.append(exchange)
@@ -188,7 +170,7 @@ class RequestReader:
             self.stop()
             return b""
         self._parser = httptools.HttpRequestParser(self)
-        self.phase, self._framing = IDLE, 0
+        self.phase, self.framing = IDLE, 0
         return head + unread
 
     def _on_parser_error(self, error: httptools.HttpParserError) -> None:
@@ -201,7 +183,7 @@ class RequestReader:
     def _check_framing(self) -> None:
         if self.phase is not BODY:
             self.reject(TooLarge(f"the request's head is over {format_size(limits.MAX_HEAD)}"), 431)
-        elif self._framing > limits.MAX_CHUNK_FRAMING:
+        elif self.framing > limits.MAX_CHUNK_FRAMING:
             self.reject(
                 TooLarge(f"chunk sizes and trailers are over {format_size(limits.MAX_CHUNK_FRAMING)}")
             )

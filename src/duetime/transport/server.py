@@ -6,13 +6,11 @@ import logging
 import resource
 import socket
 import time
-from collections.abc import Callable
 
 from duetime.config.settings import ServerSettings
 from duetime.errors import SetupError, one_line
 from duetime.transport.arrivals import Arrivals
-from duetime.transport.connection import Connection, Service
-from duetime.transport.exchange import Exchange
+from duetime.transport.connection import Connection, Handler, Service
 from duetime.transport.limits import Uploads
 
 log = logging.getLogger(__name__)
@@ -34,9 +32,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class HttpServer:
-    def __init__(
-        self, settings: ServerSettings, handle: Callable[[Exchange], None], arrivals: Arrivals
-    ) -> None:
+    def __init__(self, settings: ServerSettings, handle: Handler, arrivals: Arrivals) -> None:
         self._loop = asyncio.get_running_loop()
         self._service = Service(
             handle=handle,
@@ -58,6 +54,7 @@ class HttpServer:
     async def drain(self) -> None:
         """Return once every request in hand is answered. New ones are still heard, to be told so."""
         self._service.draining = True
+        self._service.heads.clear()
         while any(connection.busy for connection in self._service.connections):
             await asyncio.sleep(0.01)
 
