@@ -38,21 +38,19 @@ def decompress(body: bytes, content_encoding: bytes, limit: int) -> bytes:
 
 
 def choose_coding(accept_encoding: bytes) -> bytes | None:
-    """The coding that the caller likes best, of those we have."""
+    """The coding that the caller likes best, of those we have. None is to send the body as it is."""
     best, best_weight = None, 0.0
-    for entry in accept_encoding.lower().replace(b" ", b"").split(b","):
+    for entry in accept_encoding.lower().translate(None, b" \t").split(b","):
         coding, _, written = entry.partition(b";q=")
         try:
             weight = float(written or 1)
         except ValueError:
             continue
-        if coding in (b"gzip", b"deflate") and weight > best_weight:
+        if coding in (b"gzip", b"deflate", b"identity") and weight > best_weight:
             best, best_weight = coding, weight
-    return best
+    return None if best == b"identity" else best
 
 
 def compress(body: bytes, coding: bytes) -> bytes:
-    stream = zlib.compressobj(
-        1, zlib.DEFLATED, _WINDOW_BITS[coding]
-    )  # the fastest level: there is a deadline
+    stream = zlib.compressobj(zlib.Z_BEST_SPEED, zlib.DEFLATED, _WINDOW_BITS[coding])
     return stream.compress(body) + stream.flush()

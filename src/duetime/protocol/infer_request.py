@@ -9,8 +9,8 @@ import msgspec
 
 from duetime.errors import Invalid, quoted
 from duetime.protocol.binary_tensors import read_binary
-from duetime.protocol.json_tensors import FLAT_TYPES, JsonReader, quote_non_finite
-from duetime.protocol.layout import Layout, listed
+from duetime.protocol.json_tensors import FLAT_TYPES, JsonReader, wrap_non_finite
+from duetime.protocol.layout import Layout, listed, shortened
 from duetime.tensors import DTYPES, Shape, Signature, Tensors
 
 MAX_ID_LENGTH = 1024
@@ -123,7 +123,8 @@ class RequestDecoder:
             raise Invalid(f"id: expected at most {MAX_ID_LENGTH} characters, got {len(envelope.id)}")
         if (parameters := envelope.parameters) and min(parameters.timeout, parameters.priority) < 0:
             name = "timeout" if parameters.timeout < 0 else "priority"
-            raise Invalid(f"parameter {name!r}: expected 0 or more, got {getattr(parameters, name)}")
+            got = shortened(str(getattr(parameters, name)))
+            raise Invalid(f"parameter {name!r}: expected 0 or more, got {got}")
         known, seen = self._signature.outputs, set()
         for output in envelope.outputs or ():
             if output.name not in known:
@@ -162,10 +163,10 @@ def _decode_loosely(text: bytes) -> Envelope[Any]:
             text = text.decode("utf-16").encode()
         text = text.removeprefix(codecs.BOM_UTF8)
         if b"NaN" in text or b"Infinity" in text:
-            text = quote_non_finite(text)
+            text = wrap_non_finite(text)
         return _decode(text)
     except msgspec.ValidationError as error:
-        raise Invalid(f"{_culprit(text, str(error))}: {str(error)[:300]}") from None
+        raise Invalid(f"{_culprit(text, str(error))}: {shortened(str(error))}") from None
     except RecursionError:
         raise Invalid("the body's JSON is nested too deeply") from None
     except ValueError as error:

@@ -26,6 +26,8 @@ FLAT_TYPES: dict[str, Any] = {
 }
 _PLAIN_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}, "O": {str}}
 _NON_FINITE = {"nan", "inf", "-inf", "infinity", "-infinity"}
+_BARE_WORDS = ("NaN", "Infinity", "-Infinity")
+_WRAPPED = {word.encode(): msgspec.json.encode({"bare": word}) for word in _BARE_WORDS}
 _STRING_OR_BARE_WORD = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?|(NaN|-?Infinity)', re.DOTALL)
 
 
@@ -64,9 +66,9 @@ class JsonReader:
         return values
 
 
-def quote_non_finite(text: bytes) -> bytes:
-    """Put quotes round each bare NaN and Infinity, to make the text JSON."""
-    return _STRING_OR_BARE_WORD.sub(lambda match: b'"%b"' % match[1] if match[1] else match[0], text)
+def wrap_non_finite(text: bytes) -> bytes:
+    """Make JSON of each bare NaN and Infinity. Quotes alone would let one pass for a BYTES element."""
+    return _STRING_OR_BARE_WORD.sub(lambda match: _WRAPPED.get(match[1], match[0]), text)
 
 
 def spell_non_finite(values: list[Any]) -> list[Any]:
@@ -113,15 +115,22 @@ def _convert(value: object, index: int, layout: Layout) -> object:
     kind = layout.dtype.kind
     if type(value) in _PLAIN_TYPES[kind]:
         return value
+    if isinstance(value, dict) and value.get("bare") in _BARE_WORDS:
+        if kind == "f":
+            return float(value["bare"])
+        raise _wrong_kind(value["bare"], index, layout)
     if kind == "f" and isinstance(value, str) and value.lower() in _NON_FINITE:
         return float(value)
-    if kind in "iu" and isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
+    if kind in "iu" and isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return int(value)
     if kind == "b" and value in (0, 1):
         return bool(value)
-    shown = msgspec.json.encode(value)[:40].decode(errors="replace")
-    expected = "strings" if kind == "O" else f"{layout.spec.datatype} values"
-    raise layout.mismatch(expected, f"{shown} at index {index}")
+    raise _wrong_kind(msgspec.json.encode(value)[:40].decode(errors="replace"), index, layout)
+
+
+def _wrong_kind(shown: str, index: int, layout: Layout) -> Exception:
+    expected = "strings" if layout.dtype.kind == "O" else f"{layout.spec.datatype} values"
+    return layout.mismatch(expected, f"{shown} at index {index}")
 
 
 def _out_of_range(values: list[Any], layout: Layout) -> Exception:

@@ -7,6 +7,7 @@ from duetime.tensors import DTYPES, MAX_RANK, Shape, Signature, TensorSpec
 
 MAX_ELEMENTS = 2**31
 MAX_EMPTY_SPAN = 2**20  # an empty tensor costs nothing to send, but its axes can size the model's outputs
+MAX_SHOWN = 400  # characters of a request that a message repeats
 
 
 class Layout:
@@ -26,12 +27,22 @@ class Layout:
         if not spec.accepts(shape):
             raise self.mismatch(f"shape {spec.listed_shape}", str(list(shape)))
         self.count = math.prod(shape)
-        limit = MAX_ELEMENTS if self.count else MAX_EMPTY_SPAN
-        if math.prod(length or 1 for length in shape) > limit:
+        span, limit = (self.count, MAX_ELEMENTS) if self.count else (_free_span(shape, spec), MAX_EMPTY_SPAN)
+        if span > limit:
             raise self.mismatch(f"a shape that spans at most {limit} elements", str(list(shape)))
 
     def mismatch(self, expected: str, got: str) -> Invalid:
-        return Invalid(f"input {self.spec.name!r}: expected {expected}, got {got}")
+        return Invalid(f"input {self.spec.name!r}: expected {shortened(expected)}, got {shortened(got)}")
+
+
+def _free_span(shape: Shape, spec: TensorSpec) -> int:
+    """The product of the lengths that the caller chose, zeros aside."""
+    declared = spec.shape or (-1,) * len(shape)
+    return math.prod(length or 1 for length, wanted in zip(shape, declared, strict=True) if wanted == -1)
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= MAX_SHOWN else f"{text[:MAX_SHOWN]}..."
 
 
 def listed(specs: dict[str, TensorSpec]) -> str:
