@@ -3,16 +3,19 @@
 Rules:
 - It is admitted only if it fits, by high estimates, and makes no admitted request late.
 - It joins its lane's open batch if it can, so batches grow with load.
-- A burst may queue right up to its deadlines. Under lasting overload that would only make every answer slow
-  and every batch small, so a new batch then needs a short queue ahead of it, and time to grow to full size.
-- If it does not fit, it displaces requests of lower priority, and only those it must.
+- While the model is refusing, a new batch needs time to grow to full size. Otherwise each bit of room would
+  go to one nearly dead request, and batches would collapse.
+- A burst may queue right up to its deadlines. Under lasting overload that would only make every answer slow,
+  so a new batch then needs a short queue ahead of it.
+- If it does not fit, it displaces requests of lower priority, and only those it must. An overload made by
+  lower priorities does not shorten its queue.
 - An idle model takes it if the median run fits, and now and then even if not, to measure again.
 """
 
 from duetime.request import Request
 from duetime.scheduling.plan import Plan
 from duetime.scheduling.run_cap import RunCap
-from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, Workload, deadline_ns, due_ns
+from duetime.scheduling.work import MAX_MARGIN_NS, NEVER, Batch, Lane, Verdict, deadline_ns, due_ns
 
 OVERLOAD_QUEUE_SHARE = 0.1  # of the deadline
 MAX_DISPLACED = 256  # by one request
@@ -30,30 +33,35 @@ class Admission:
     def admit(self, now_ns: int, request: Request, lane: Lane) -> Verdict | None:
         if request.arrival_ns + request.budget_ns <= now_ns:
             return Verdict.EXPIRED
+        if request.priority > self._lowest_priority:
+            self._lowest_priority = request.priority
         if self._place(now_ns, request, lane) or self._try_alone(now_ns, request, lane):
-            if request.priority > self._lowest_priority:
-                self._lowest_priority = request.priority
             return None
         if lane.times.median_ns(request.rows) > request.budget_ns:
             return Verdict.TOO_SLOW
         self._run_cap.note(now_ns, request.budget_ns)
-        lane.workload.overload.refused(now_ns, request.budget_ns)
         if request.priority < self._lowest_priority and self._displace(now_ns, request, lane):
             return None
+        has_room = lane.workload.planned.has_room(request)
+        if has_room and lane.workload.overload.spares(request) and self._open(now_ns, request, lane):
+            return None
+        lane.workload.overload.refused(now_ns, request)
         self._note_full(now_ns, request, lane)
-        return Verdict.BUSY if lane.workload.planned.has_room(request) else Verdict.QUEUE_FULL
+        return Verdict.BUSY if has_room else Verdict.QUEUE_FULL
 
     def _place(self, now_ns: int, request: Request, lane: Lane) -> bool:
         if not lane.workload.planned.has_room(request):
             return False
         batch = lane.open
-        if batch is None:
-            return self._open(now_ns, request, lane)
-        return (
-            self._join(now_ns, request, batch, batch.cap_ns)
-            or self._open(now_ns, request, lane)
-            or self._join_past_cap(now_ns, request, batch)
-        )
+        if batch is not None and self._join(now_ns, request, batch, batch.cap_ns):
+            return True
+        lane.times.decay(now_ns)
+        if lane.workload.overload.is_lasting(now_ns, request):
+            return not self._queue_is_long(request, lane) and self._open(now_ns, request, lane)
+        if self._open(now_ns, request, lane):
+            return True
+        # Where runs have a large fixed cost, one long batch absorbs a burst that two short ones cannot.
+        return batch is not None and self._join(now_ns, request, batch, self._run_cap.tightest_ns)
 
     def _join(self, now_ns: int, request: Request, batch: Batch, cap_ns: int) -> bool:
         rows = batch.rows + request.rows
@@ -77,27 +85,17 @@ class Admission:
             plan.move(batch, old_due_ns)
         return False
 
-    def _join_past_cap(self, now_ns: int, request: Request, batch: Batch) -> bool:
-        """Where runs have a large fixed cost, one long batch absorbs a burst that two short ones cannot."""
-        if batch.workload.overload.is_lasting(now_ns, request.budget_ns):
-            return False
-        return self._join(now_ns, request, batch, self._run_cap.tightest_ns)
-
     def _open(self, now_ns: int, request: Request, lane: Lane) -> bool:
-        plan, workload, times, budget_ns = self._plan, lane.workload, lane.times, request.budget_ns
-        times.decay(now_ns)
-        run_ns = times.high_ns(request.rows)
-        by_ns = own_due_ns = due_ns(request)
-        if run_ns <= budget_ns:
-            self._run_cap.note(now_ns, budget_ns)
-        if workload.overload.is_lasting(now_ns, budget_ns):
-            if self._queue_is_long(now_ns, request, workload):
-                return False
-            full_ns = min(times.high_ns(lane.max_rows), self._run_cap.for_deadlines(0))
-            by_ns -= max(full_ns - run_ns, 0)
-        batch = Batch(lane, now_ns, own_due_ns, run_ns + plan.lag_ns, self._run_cap.for_deadlines(run_ns))
+        plan, run_ns, grown_ns = self._plan, lane.times.high_ns(request.rows), 0
+        if lane.workload.overload.is_refusing(now_ns, request):
+            grown_ns = min(lane.times.high_ns(lane.max_rows), self._run_cap.for_deadlines(0))
+        if run_ns <= request.budget_ns:
+            self._run_cap.note(now_ns, request.budget_ns)
+        batch = Batch(
+            lane, now_ns, due_ns(request), run_ns + plan.lag_ns, self._run_cap.for_deadlines(run_ns)
+        )
         plan.insert(batch)
-        if not plan.fits(now_ns, batch, by_ns):
+        if not plan.fits(now_ns, batch, batch.due_ns - max(grown_ns - run_ns, 0)):
             plan.remove(batch)
             return False
         plan.seat(batch, request)
@@ -105,26 +103,23 @@ class Admission:
             lane.open = batch
         return True
 
+    def _queue_is_long(self, request: Request, lane: Lane) -> bool:
+        limit_ns = int(request.budget_ns * OVERLOAD_QUEUE_SHARE)
+        return self._plan.work_ahead_exceeds(lane.workload, due_ns(request), limit_ns)
+
     def _note_full(self, now_ns: int, request: Request, lane: Lane) -> None:
-        """Record when others like this request are sure to be refused too, so that they need not be decoded."""
+        """Record when others like this request would be refused too, so that they need not be decoded."""
         workload, budget_ns = lane.workload, request.budget_ns
         if request.priority != workload.priority or not workload.batches:
             return
         if request.rows == 1:
             lane.open = None
-        waiting = self._plan.waiting
-        if self._queue_is_long(now_ns, request, workload):
-            if not any(batch.lane.open for batch in waiting if batch.workload is workload):
+        if workload.overload.is_lasting(now_ns, request) and self._queue_is_long(request, lane):
+            if not any(batch.lane.open for batch in self._plan.waiting if batch.workload is workload):
                 workload.full_for_ns, workload.full_until_ns = budget_ns, NEVER
         elif request.rows == 1 and len(workload.lanes) == 1:
-            workload.full_for_ns, workload.full_until_ns = budget_ns, request.arrival_ns + budget_ns // 10
-
-    def _queue_is_long(self, now_ns: int, request: Request, workload: Workload) -> bool:
-        """Whether, under lasting overload, the model already has all the work that it needs."""
-        limit_ns = int(request.budget_ns * OVERLOAD_QUEUE_SHARE)
-        return workload.overload.is_lasting(now_ns, request.budget_ns) and self._plan.work_ahead_exceeds(
-            workload, due_ns(request), limit_ns
-        )
+            until_ns = request.arrival_ns + min(budget_ns // 10, MAX_MARGIN_NS)
+            workload.full_for_ns, workload.full_until_ns = budget_ns, until_ns
 
     def _try_alone(self, now_ns: int, request: Request, lane: Lane) -> bool:
         plan, workload = self._plan, lane.workload
@@ -172,6 +167,7 @@ class Admission:
                 plan.seat(batch, other)
                 plan.reprice(batch, cost_ns)
             elif not (batch.workload.planned.has_room(other) and self._join(now_ns, other, batch, cost_ns)):
+                batch.workload.overload.refused(now_ns, other)
                 self._dropped.append((other, batch.lane, Verdict.DISPLACED))
         if not placed:
             lane.open = was_open

@@ -112,8 +112,11 @@ class RunTimes:
         fresh = [known for known in self._sizes if self._classes[known].fresh]
         if not fresh:
             return self._best_ns(size), None
-        nearest = self._classes[min(fresh, key=lambda known: max(known / size, size / known))]
-        return self._best_ns(size) / nearest.best_ns, nearest
+        nearest_size = min(fresh, key=lambda known: max(known / size, size / known))
+        nearest = self._classes[nearest_size]
+        # A batch never costs much more than its parts. Without this, a size measured only during a stall
+        # would never be tried again.
+        return min(self._best_ns(size) / nearest.best_ns, 1.5 * max(size / nearest_size, 1)), nearest
 
     def _best_ns(self, size: int) -> float:
         sizes = self._sizes

@@ -167,15 +167,11 @@ class Scheduler:
         while count and not self._can_finish(now_ns, batch, members[count - 1], rows, starting=starting):
             count -= 1
             rows -= members[count].rows
-        if (
-            2 * rows < batch.rows
-            and len(plan.waiting) > 1
-            and overload.is_lasting(now_ns, members[0].budget_ns)
-        ):
+        if 2 * rows < batch.rows and len(plan.waiting) > 1 and overload.is_refusing(now_ns, members[0]):
             count = 0  # a remnant would spend on a few the time that serves a full batch
         for request in members[count:]:
             plan.unseat(batch, request)
-            overload.refused(now_ns, request.budget_ns)
+            overload.refused(now_ns, request)
             verdict = Verdict.BUSY if deadline_ns(request) > now_ns else Verdict.EXPIRED
             self.dropped.append((request, batch.lane, verdict))
         if count:
