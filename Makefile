@@ -1,0 +1,43 @@
+PYTHON ?= python3
+PORT ?= 8000
+
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: run test check bench constraints
+
+# Train the example model and serve it.
+run: build/iris.onnx .venv/has-example
+	exec $(BIN)/duetime serve $< --deadline 20ms --port $(PORT)
+
+test: .venv/has-test
+	$(BIN)/pytest
+
+# Style, types and the layering of packages.
+check: .venv/has-check
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Race mosec and Triton; see docs/benchmarks.md.
+bench: .venv/has-example
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Pin every dependency afresh, for all supported Pythons and platforms.
+constraints: .venv/has-check
+	$(BIN)/uv pip compile pyproject.toml --all-extras --group test --group check --universal --upgrade \
+		--python-version 3.10 --no-header --no-annotate --quiet --output-file constraints.txt
+
+build/iris.onnx: examples/iris/train.py | .venv/has-example
+	$(BIN)/python $< $@
+
+.venv/has-%: pyproject.toml constraints.txt | .venv/has-pip
+	$(INSTALL) --editable ".[all]" --group $*
+	touch $@
+
+.venv/has-pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "Duetime needs Python 3.10 or later; set PYTHON")'
+	$(PYTHON) -m venv .venv
+	$(INSTALL) "pip>=25.1"
+	touch $@
