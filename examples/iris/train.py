@@ -23,7 +23,8 @@ def main(path: Path) -> None:
     forest = RandomForestClassifier(n_estimators=50, random_state=0).fit(train_rows, train_species)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(to_onnx(forest, rows[:1]).SerializeToString())
-    print(f"Saved {path}: {forest.score(test_rows, test_species):.0%} right on {len(test_rows)} held-out flowers")
+    accuracy = forest.score(test_rows, test_species)
+    print(f"Saved {path}: {accuracy:.0%} right on {len(test_rows)} held-out flowers")
 
 
 if __name__ == "__main__":

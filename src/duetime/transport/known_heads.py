@@ -16,7 +16,7 @@ MAX_HEADS = 1024
 MAX_HEAD = 1024
 
 StillRefused = Callable[[int, bytes], bool]
-"""Given an arrival time and a body: would this request get the refusal that the last one with its head got?"""
+"""Given its arrival time and body: would a request get the refusal that the last with its head got?"""
 
 
 class KnownHead:
