@@ -1,10 +1,11 @@
 """The `duetime` command."""
 
+import io
 import logging
 import os
 import sys
 import threading
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,7 +13,10 @@ from duetime import __version__
 from duetime.cli.serve import serve
 from duetime.errors import SetupError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+# Typer does not export this class, and takes it from Click or from its own copy, by version.
+UsageError: Any = typer.BadParameter.__base__
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve)
 
 
@@ -37,14 +41,18 @@ class _Formatter(logging.Formatter):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class label must not stop a node whose locale is ASCII
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     log = logging.getLogger("duetime")
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    status = 0
     try:
-        app(prog_name="duetime")
+        status = app(sys.argv[1:] or ["--help"], prog_name="duetime", standalone_mode=False) or 0
+    except UsageError as error:
+        log.error("%s; see --help", " ".join(error.format_message().split()).rstrip("."))
+        status = 2
     except SetupError as error:
         log.error("%s", error)
         status = 1

@@ -54,7 +54,10 @@ def _device(value: object) -> str:
 
 
 def _numbers(value: object) -> dict[str, float]:
-    if not isinstance(value, dict) or not all(isinstance(number, int | float) for number in value.values()):
+    if not isinstance(value, dict) or not all(
+        isinstance(number, float) or (isinstance(number, int) and -(2**63) <= number < 2**64)
+        for number in value.values()
+    ):
         raise ValueError(f"expected a table of numbers, such as {{ input_ids = 1 }}, got {_shown(value)}")
     return value
 

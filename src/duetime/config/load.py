@@ -1,6 +1,7 @@
 """Joins the configuration file and the flags. A model's own key beats a flag, which beats `[defaults]`."""
 
 import codecs
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -48,7 +49,7 @@ def _read_models(tables: object, defaults: dict[str, Any], config: Path) -> list
         if location is None:
             raise SetupError(f'{where} needs a path, such as path = "{name}.onnx"')
         if "://" not in location:
-            location = str(config.parent / Path(location).expanduser())
+            location = str(config.parent / os.path.expanduser(location))  # noqa: PTH111 (Path's raises)
         sources.append(Source(location, ModelSettings(**defaults | fields), name))
     return sources
 

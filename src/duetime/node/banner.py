@@ -39,9 +39,9 @@ class Banner:
         lines = [f"{model.found.name} (version {model.found.version}): {runtime.description}, {threads}"]
         lines += [f"  {label:<9} {fact}" for label, fact in facts]
         if curl := self._curl(model):
-            lines.append(
-                f"  {curl}" if model.profile.sample is not None else f"  {curl}  # put in real values"
-            )
+            if model.profile.sample is None:
+                lines.append("  Put real values into this request:")
+            lines.append(f"  {curl}")
         return "\n".join(lines)
 
     def close(self) -> None:

@@ -48,10 +48,23 @@ def _download(address: Address) -> Path:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         return Path(hf_hub_download(address.repository, address.file, revision=address.revision))
+    except errors.GatedRepoError:
+        cause = "the repository is gated; accept its terms, and set HF_TOKEN"
     except errors.RepositoryNotFoundError:
         cause = "there is no such repository, or it needs HF_TOKEN"
     except errors.RemoteEntryNotFoundError:
         cause = "the repository has no such file"
+    except errors.RevisionNotFoundError:
+        cause = f"the repository has no revision {address.revision!r}"
     except Exception as error:
-        cause = one_line(error, 300)
+        cause = _explain(error)
     raise SetupError(f"cannot download {address.file} from {SCHEME}{address.repository}: {cause}")
+
+
+def _explain(error: BaseException) -> str:
+    """Whatever went wrong, the library blames the connection, and keeps the real cause underneath."""
+    error = error.__cause__ or error
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if status in (401, 403, 404):
+        return f"the hub answered {status}; check the spelling, and HF_TOKEN if the model is private"
+    return one_line(error, 300)

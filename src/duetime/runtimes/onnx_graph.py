@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from duetime.errors import SetupError, quoted
+from duetime.errors import SetupError, one_line, quoted
 
 if TYPE_CHECKING:
     import onnx
@@ -84,8 +84,11 @@ class OnnxFile:
                     )
         if not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
             model.opset_import.append(onnx.helper.make_opsetid("", 13))
-        onnx.load_external_data_for_model(model, str(self.path.parent))
-        return bytes(model.SerializeToString())
+        try:
+            onnx.load_external_data_for_model(model, str(self.path.parent))
+            return bytes(model.SerializeToString())
+        except Exception as error:
+            raise SetupError(f"cannot load the weights of {self.path}: {one_line(error)}") from None
 
     def is_scalar(self, name: str) -> bool:
         """ONNX Runtime reports the shape of a scalar and of a tensor of unknown rank alike."""

@@ -1,16 +1,20 @@
 """An ONNX model, run in this process. ONNX Runtime frees the GIL while it runs."""
 
 import logging
+import threading
 from pathlib import Path
 from typing import Any
 
-from duetime.config.settings import Device
+from duetime.config.settings import ModelSettings
+from duetime.config.units import format_duration
 from duetime.errors import Failed, SetupError
 from duetime.runtimes.onnx_graph import OnnxFile
-from duetime.runtimes.onnx_session import CPU, DEVICE_NAMES, explain, open_session
+from duetime.runtimes.onnx_session import CPU, DEVICE_NAMES, explain, open_session, run_options
 from duetime.tensors import DTYPES, Signature, Tensors, TensorSpec
 
 log = logging.getLogger(__name__)
+
+WARM_UP_LOOP_NS = 2 * 10**9  # made-up input may never meet a loop's condition
 
 _ELEMENT_NAMES = {"FP16": "float16", "FP32": "float", "FP64": "double", "BYTES": "string"}
 _DATATYPES = {f"tensor({_ELEMENT_NAMES.get(datatype, datatype.lower())})": datatype for datatype in DTYPES}
@@ -20,10 +24,10 @@ class OnnxModel:
     platform = "onnxruntime_onnx"
     ready = True
 
-    def __init__(self, path: Path, device: Device, threads: int) -> None:
+    def __init__(self, path: Path, settings: ModelSettings, threads: int) -> None:
         file = OnnxFile(path)
         file.check_external_files()
-        self._session = open_session(file.source(), path, device, threads)
+        self._session = open_session(file.source(), path, settings.device, threads)
         provider = self._session.get_providers()[0]
         self.threads = threads
         self.on_gpu = provider != CPU
@@ -31,10 +35,15 @@ class OnnxModel:
         self.description = f"ONNX Runtime on {DEVICE_NAMES[provider]}"
         self.signature = _signature(self._session, file)
         self._output_names = list(self.signature.outputs)
+        self._run_timeout_ns = settings.run_timeout_ns
+        self._loop_limit_ns = min(settings.run_timeout_ns, WARM_UP_LOOP_NS)
 
     def run(self, inputs: Tensors) -> Tensors:
+        run = self._session.run if self.may_run_inline else self._run_until_limit
         try:
-            return dict(zip(self._output_names, self._session.run(self._output_names, inputs), strict=True))
+            return dict(zip(self._output_names, run(self._output_names, inputs), strict=True))
+        except Failed:
+            raise
         except Exception as error:
             raise Failed(f"the model raised: {explain(error)}") from None
 
@@ -42,10 +51,26 @@ class OnnxModel:
         return True
 
     def rehearse_with(self, inputs: Tensors | None) -> None:
-        """A session never has to start again."""
+        self._loop_limit_ns = self._run_timeout_ns
 
     def close(self) -> None:
         """The session is freed with this object, once the last run lets go of it."""
+
+    def _run_until_limit(self, names: list[str], inputs: Tensors) -> Any:
+        """Only a Loop can run for ever, so only a graph with one pays for a timer."""
+        options = run_options()
+        timer = threading.Timer(self._loop_limit_ns / 1e9, setattr, (options, "terminate", True))
+        timer.daemon = True
+        timer.start()
+        try:
+            return self._session.run(names, inputs, options)
+        except Exception:
+            if options.terminate:
+                limit = format_duration(self._loop_limit_ns)
+                raise Failed(f"the model gave no answer in {limit}, and was stopped") from None
+            raise
+        finally:
+            timer.cancel()
 
 
 def _signature(session: Any, file: OnnxFile) -> Signature:

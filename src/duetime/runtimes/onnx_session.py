@@ -52,6 +52,12 @@ def open_session(
     return session
 
 
+def run_options() -> onnxruntime.RunOptions:
+    options = onnxruntime.RunOptions()
+    options.log_severity_level = _FATAL_ONLY
+    return options
+
+
 def explain(error: Exception) -> str:
     """ONNX Runtime's message, less its status code and the C++ source lines."""
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", one_line(error, 4000))

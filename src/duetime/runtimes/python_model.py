@@ -17,7 +17,7 @@ from typing import Any
 from duetime.config.settings import ModelSettings
 from duetime.config.units import format_duration
 from duetime.errors import Failed, SetupError, Unavailable
-from duetime.runtimes.runner import PICKLE_PROTOCOL
+from duetime.runtimes import runner
 from duetime.runtimes.runtime import Crashed
 from duetime.tensors import Signature, Tensors
 
@@ -34,8 +34,9 @@ class _Runner:
     def __init__(self, path: Path, environment: dict[str, str]) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
+            # By path: with -m, a random.py in the working folder would replace the standard library's.
             self.process = subprocess.Popen(
-                [sys.executable, "-u", "-m", "duetime.runtimes.runner", str(path), str(theirs.fileno())],
+                [sys.executable, "-u", runner.__file__, str(path), str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 env=environment,
@@ -48,7 +49,7 @@ class _Runner:
         """Send a message, if there is one, and wait for the reply."""
         try:
             if message is not None:
-                self._channel.send_bytes(pickle.dumps(message, PICKLE_PROTOCOL))
+                self._channel.send_bytes(pickle.dumps(message, runner.PICKLE_PROTOCOL))
             if self._channel.poll(timeout_ns / 1e9):
                 return self._channel.recv()
             cause = f"gave no answer in {format_duration(timeout_ns)}, and was killed"

@@ -1,9 +1,10 @@
-"""The child process that runs a user's Python model: `python -m duetime.runtimes.runner FILE SOCKET`.
+"""The child process that runs a user's Python model: `python runner.py FILE SOCKET`.
 
 It sends the signature, then one reply for each batch. A string in place of either is an error.
 """
 
 import contextlib
+import fcntl
 import os
 import pickle
 import signal
@@ -56,19 +57,31 @@ def _line_in(error: BaseException, path: Path) -> str:
     return f" ({path.name}, line {lines[-1]})" if lines else ""
 
 
-def _exit_with_parent(lifeline: int) -> None:
-    """The parent holds the other end of this pipe and never writes, so the read ends only with the parent."""
-    os.read(lifeline, 1)
-    os._exit(0)
+def _end_with_parent(lifeline: int) -> None:
+    """The parent holds the other end of this pipe and never writes. When it closes, kill our whole group."""
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+    if sys.platform == "linux":  # the thread needs the GIL, which a model may hold; the kernel does not
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 if __name__ == "__main__":
     # A service manager signals every process at once, but the parent needs this one in order to drain.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    threading.Thread(target=_exit_with_parent, args=(os.dup(0),), daemon=True).start()
+    _end_with_parent(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     file, descriptor = Path(sys.argv[1]), int(sys.argv[2])
     os.set_inheritable(descriptor, False)
     sys.argv = [str(file)]
+    # The model imports its neighbours, as a script would, and not this file's.
+    here = Path(__file__).resolve().parent
+    sys.path[:] = [str(file.resolve().parent), *(entry for entry in sys.path if Path(entry) != here)]
     with contextlib.suppress(EOFError, BrokenPipeError):
         main(file, Connection(descriptor))

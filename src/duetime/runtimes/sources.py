@@ -27,9 +27,7 @@ class FoundModel:
         if self.location.startswith(hugging_face.SCHEME):
             return hugging_face.download(self.location)
         path = Path(self.location)
-        while (
-            path.is_dir()
-        ):  # a version's folder; within it, model.onnx may be a folder that holds weights too
+        while path.is_dir():  # a version's folder, in which model.onnx may be a folder too
             path = _model_file(path)
         return path
 
@@ -64,7 +62,8 @@ def _find(source: Source) -> list[FoundModel]:
     if not path.is_dir():
         hint = "; the only kind of address is hf://OWNER/REPO/FILE" if "://" in location else ""
         raise SetupError(f"{location}: no such file or folder{hint}")
-    if latest := _latest_version(path):
+    # A numbered folder that holds versions, and no model file, is a model named by a number.
+    if (latest := _latest_version(path)) and (any(latest.glob("model.*")) or not _latest_version(latest)):
         _note_ignored_config(path)
         return [FoundModel(source.name or path.resolve().name, str(int(latest.name)), str(latest), settings)]
     if source.name:

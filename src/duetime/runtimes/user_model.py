@@ -1,6 +1,7 @@
 """A user's `Model` class, held to what it declares. This runs only inside a runner."""
 
 import importlib.util
+import inspect
 import sys
 from collections.abc import Mapping
 from importlib.machinery import SourceFileLoader
@@ -24,8 +25,7 @@ class UserModel:
             )
             raise SetupError(f"{path} has no class Model, with inputs, outputs and predict{triton}")
         self._model = module.Model()
-        if not callable(getattr(self._model, "predict", None)):
-            raise SetupError(f"{path}: Model has no method predict(self, inputs)")
+        _check_predict(getattr(self._model, "predict", None), path)
         self.signature = Signature(_specs(self._model, "inputs", path), _specs(self._model, "outputs", path))
 
     def predict(self, inputs: Tensors) -> Tensors:
@@ -36,13 +36,23 @@ class UserModel:
 
 
 def _import(path: Path) -> Any:
-    sys.path[0] = str(path.resolve().parent)  # so that it imports its neighbours, as a script would
     name = "duetime_model"
     spec = importlib.util.spec_from_loader(name, loader := SourceFileLoader(name, str(path)))
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     loader.exec_module(module)
     return module
+
+
+def _check_predict(predict: Any, path: Path) -> None:
+    if inspect.iscoroutinefunction(predict):
+        raise SetupError(f"{path}: Model.predict must be a plain method, not async")
+    try:
+        inspect.signature(predict).bind({})
+    except TypeError:
+        raise SetupError(f"{path}: Model needs a method predict(self, inputs)") from None
+    except ValueError:
+        pass  # compiled code may have no signature to check
 
 
 def _specs(model: object, side: str, path: Path) -> list[TensorSpec]:

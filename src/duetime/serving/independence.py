@@ -30,14 +30,20 @@ def lacks_batch_axis(signature: Signature, *, outputs_too: bool = False) -> str 
     return None
 
 
+def unbatched_output(answered: Sequence[Answered]) -> str | None:
+    """Why the requests could not share a batch, if an output has other rows than their inputs have."""
+    for inputs, outputs in answered:
+        for name, tensor in outputs.items():
+            if tensor.shape[:1] != (_rows(inputs),):
+                return f"output {name!r} has no batch axis"
+    return None
+
+
 def dependence(alone: Sequence[Answered], together: Tensors, *, on_gpu: bool) -> str | None:
     """Why the requests could not have shared a batch, if their joint run shows that."""
-    rows = [_rows(inputs) for inputs, _ in alone]
-    for name, tensor in together.items():
-        lengths = [outputs[name].shape[:1] for _, outputs in alone]
-        if tensor.shape[:1] != (sum(rows),) or lengths != [(count,) for count in rows]:
-            return f"output {name!r} has no batch axis"
-    parts = split(together, rows)
+    if reason := unbatched_output([*alone, (stack([inputs for inputs, _ in alone]), together)]):
+        return reason
+    parts = split(together, [_rows(inputs) for inputs, _ in alone])
     for name in together:
         # Kernels round differently at different batch sizes. An element near zero is judged by its peers.
         tolerance = 1e-2 if on_gpu or together[name].dtype == np.float16 else 2e-4

@@ -53,4 +53,4 @@ def _open(found: FoundModel, path: Path, threads: int) -> Runtime:
         return PythonModel(path, found.settings, threads)
     from duetime.runtimes.onnx_model import OnnxModel
 
-    return OnnxModel(path, found.settings.device, threads)
+    return OnnxModel(path, found.settings, threads)

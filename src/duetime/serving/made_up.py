@@ -11,23 +11,29 @@ MAX_ELEMENTS = 2**24
 
 
 def plain_inputs(signature: Signature) -> Iterator[Tensors]:
-    """One-row requests to try, the likeliest to work first: zeros, then ones, at a few usual sizes."""
+    """One-row requests to try, the likeliest to work first: zeros and ones, at a few usual sizes.
+
+    Integer zeros come last: in older releases of ONNX Runtime, a division by zero ends the process.
+    """
+    specs = signature.inputs.values()
     tried = []
-    for length, side in ((16, 224), (1, 64), (128, 640)):
-        shapes = {name: _shape(spec, length, side) for name, spec in signature.inputs.items()}
-        if shapes not in tried and sum(map(math.prod, shapes.values())) <= MAX_ELEMENTS:
-            tried.append(shapes)
-            for value in (0, 1):
+    for integer, other in ((1, 0), (1, 1), (0, 0)):
+        values = [integer if DTYPES[spec.datatype].kind in "iu" else other for spec in specs]
+        for length, side in ((16, 224), (1, 64), (128, 640)):
+            shapes = [_shape(spec, length, side) for spec in specs]
+            if (shapes, values) not in tried and sum(map(math.prod, shapes)) <= MAX_ELEMENTS:
+                tried.append((shapes, values))
                 yield {
-                    name: _tensor(signature.inputs[name], np.full(shape, value))
-                    for name, shape in shapes.items()
+                    spec.name: _tensor(spec, np.full(shape, value))
+                    for spec, shape, value in zip(specs, shapes, values, strict=True)
                 }
 
 
 def varied_rows(signature: Signature, like: Tensors, *, wide: bool) -> list[Tensors]:
     """Three unlike one-row requests. The middle one is far larger, to move any statistic of the batch.
 
-    Wide values are signed and large. Narrow ones stay from 0 to 1, which even a mask or an index accepts.
+    Wide floats are signed and large. Wide integers may be sizes or divisors, so they stay from 1 to 12.
+    Narrow values stay from 0 to 1, which even a mask or an index accepts.
     """
     random = np.random.default_rng(0)
     rows = []
@@ -40,10 +46,12 @@ def varied_rows(signature: Signature, like: Tensors, *, wide: bool) -> list[Tens
                 values = (
                     random.normal(0, scale, shape) if wide else random.uniform(0.1, 1, shape) * scale / 50
                 )
-            elif wide or spec.datatype == "BYTES":
-                values = random.integers(row, 2 * scale + 3, shape)
+            elif spec.datatype == "BYTES" or (wide and spec.datatype != "BOOL"):
+                values = random.integers(*((1, 3), (6, 13), (3, 6))[row], shape)
             else:
                 values = random.integers(0, 2, shape) if row == 2 else np.full(shape, row)
+                if values.size > 1:
+                    values.flat[0] = 1  # the sum of a mask is often a divisor
             inputs[name] = _tensor(spec, values)
         rows.append(inputs)
     return rows

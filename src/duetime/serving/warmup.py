@@ -10,7 +10,7 @@ from duetime.errors import RequestError
 from duetime.runtimes.runtime import Runtime
 from duetime.serving import made_up
 from duetime.serving.batching import stack
-from duetime.serving.independence import dependence, lacks_batch_axis
+from duetime.serving.independence import dependence, lacks_batch_axis, unbatched_output
 from duetime.tensors import Tensors
 
 LIMIT_NS = 5 * 10**9  # no new run starts after this
@@ -118,7 +118,10 @@ class WarmUp:
             except RequestError:
                 continue
             try:
-                reason = dependence(alone, self._run(stack(rows)), on_gpu=self._runtime.on_gpu)
+                # An input that is really a shape shows here, before stacking could multiply its lengths.
+                reason = unbatched_output(alone) or dependence(
+                    alone, self._run(stack(rows)), on_gpu=self._runtime.on_gpu
+                )
             except RequestError as error:
                 reason = f"it fails on several rows at once: {error}"
             if reason:

@@ -1,0 +1,23 @@
+import pytest
+
+from duetime.config.units import format_duration, parse_duration, parse_size
+
+
+@pytest.mark.parametrize(
+    ("text", "duration_ns"),
+    [("500us", 5e5), ("500µs", 5e5), (" 20 MS ", 2e7), (".5s", 5e8), ("1.5m", 9e10), ("24h", 864e11)],
+)
+def test_durations(text, duration_ns):
+    assert parse_duration(text) == duration_ns
+    assert parse_duration(format_duration(parse_duration(text))) == duration_ns
+
+
+@pytest.mark.parametrize("text", ["", "20", "ms", "-1s", "1,5s", "1e3ms", "nans", "1m30s", "25h", "1MiB"])
+def test_what_is_no_duration(text):
+    with pytest.raises(ValueError, match="expected a duration"):
+        parse_duration(text)
+
+
+@pytest.mark.parametrize(("text", "size"), [("9B", 9), ("2kB", 2000), ("2KiB", 2048), ("0.5 GiB", 2**29)])
+def test_sizes(text, size):
+    assert parse_size(text) == size
