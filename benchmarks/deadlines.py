@@ -100,14 +100,15 @@ def _overload_figures(rounds: list[OverloadRound]) -> list[Figure]:
     name = "mlp at twice its peak"
     overloaded = [r.overload for r in rounds]
     both_phases = overloaded + [r.calm for r in rounds]
-    goodput = _median(_percent(r.goodput, r.peak.rate) for r in rounds)
-    peak = f"of a peak of {statistics.median(r.peak.rate for r in rounds):,.0f}/s"
+    shares = [100 * r.goodput / r.peak.rate for r in rounds]
+    peak_rate = statistics.median(r.peak.rate for r in rounds)
+    peak = f"of a peak of {peak_rate:,.0f}/s; rounds from {min(shares):.0f}% to {max(shares):.0f}%"
     late = _percent(sum(run.late for run in overloaded), sum(run.late + run.on_time for run in overloaded))
     refusal_ms = _median(run.refusal_p50_ms for run in overloaded)
     recovery_s = [r.recovery_s for r in rounds]
     worst = f"worst round {max(recovery_s):.1f} s"
     return [
-        Figure(f"{name}: goodput", goodput, "%", "at least", 75, peak),
+        Figure(f"{name}: goodput", statistics.median(shares), "%", "at least", 75, peak),
         Figure(f"{name}: answers that are late", late, "%", "at most", 1),
         Figure(f"{name}: unanswered", sum(run.unanswered for run in both_phases), "", "at most", 0),
         Figure(f"{name}: other errors", sum(run.errors for run in both_phases), "", "at most", 0),

@@ -94,6 +94,18 @@ def test_lower_priority_is_shed_first(max_rows):
     assert sum(call.answered for call in sim.calls) / 3 > 0.9 * peak
 
 
+def test_overload_at_a_low_priority_costs_a_high_one_only_the_run_in_progress():
+    def share_of_high(budget_ns, low_rate):
+        sim = Simulation()
+        lane = sim.model(0, 10 * MS, priority=5)
+        high = sim.poisson(lane, 40, 0, 30 * S, budget_ns, priority=1)
+        sim.poisson(lane, low_rate, 0, 30 * S, 50 * MS)
+        sim.run()
+        return share_answered(high)
+
+    assert share_of_high(50 * MS, low_rate=200) >= share_of_high(40 * MS, low_rate=0.001) > 0.9
+
+
 def test_a_hopeless_request_displaces_nobody():
     sim = Simulation()
     lane = sim.model(10 * MS, max_rows=1)

@@ -44,6 +44,19 @@ def test_a_slow_spell_does_not_lock_work_out(slow_for_ns):
     assert share_answered([call for call in calls if call.arrival_ns > over_ns + 1500 * MS]) == 1
 
 
+@pytest.mark.parametrize("rows", [3, 5, 10])
+@pytest.mark.parametrize("stall_ns", [25 * MS, 300 * MS])
+def test_a_stall_on_a_size_never_run_before_does_not_stop_batches_growing(rows, stall_ns):
+    sim = Simulation()
+    lane = sim.model(15 * MS)
+    normal = sim.run_times[lane]
+    sim.run_times[lane] = lambda rows: normal(rows) + (stall_ns if sim.now_ns == 0 else 0)
+    sim.send(lane, 0, 0, rows=rows)
+    calls = sim.poisson(lane, 1000, 3 * S, 4 * S, 50 * MS)
+    sim.run()
+    assert share_answered(calls) == 1
+
+
 def test_a_stall_during_warm_up_is_undone_by_a_probe():
     sim = Simulation()
     lane = sim.model(100 * MS)
@@ -113,12 +126,21 @@ def test_unseen_waiting_is_charged():
 @pytest.mark.parametrize("long_budget_ns", [0, 10 * S])
 def test_long_runs_do_not_block_short_deadlines(long_budget_ns):
     sim = Simulation()
-    sim.scheduler.expect(20 * MS)
-    bulk, urgent = sim.model(1 * MS, 1 * MS), sim.model(1 * MS)
+    bulk, urgent = sim.model(1 * MS, 1 * MS), sim.model(1 * MS, budget_ns=20 * MS)
     backlog = [sim.send(bulk, 0, long_budget_ns) for _ in range(2000)]
     calls = sim.poisson(urgent, 100, 0, 2 * S, 20 * MS)
     sim.run()
     assert share_answered(calls) == share_answered(backlog) == 1
+
+
+@pytest.mark.parametrize(("cores", "tight_ms"), [(2, 8), (1, 3)], ids=["another core", "beyond saving"])
+def test_a_tight_deadline_does_not_shrink_batches_that_could_not_help_it(cores, tight_ms):
+    sim = Simulation(cores)
+    bulk, other = sim.model(4 * MS, 300 * US), sim.model(100 * US)
+    sim.send(other, 0, tight_ms * MS)
+    burst = [sim.send(bulk, 10 * MS, 100 * MS) for _ in range(150)]
+    sim.run()
+    assert share_answered(burst) == 1
 
 
 def test_the_work_of_callers_who_hang_up_is_dropped():

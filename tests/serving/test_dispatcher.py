@@ -95,6 +95,23 @@ def test_an_overrun_keeps_a_model_off_the_loop_for_a_while(bench):
     assert asyncio.run(scenario()) == [True, False, True]
 
 
+def test_a_member_whose_deadline_passes_while_others_are_answered_expires(bench):
+    class SlowToEncode(Call):
+        def answer(self, *arguments):
+            bench.now_ns += 30 * MS
+            super().answer(*arguments)
+
+    async def scenario():
+        bench.load(10 * US)
+        calls = [SlowToEncode({"x": np.zeros((1, 4))}, 0, bench.now_ns, 50 * MS, 0) for _ in range(3)]
+        for call in calls:
+            call.done = asyncio.get_running_loop().create_future()
+            bench.model.submit(call)
+        return await asyncio.gather(*(call.done for call in calls), return_exceptions=True)
+
+    assert [outcome and outcome.code for outcome in asyncio.run(scenario())] == [None, None, "expired"]
+
+
 def test_a_bug_under_a_run_fails_its_request_and_frees_the_core(bench):
     async def scenario():
         bench.load(10 * US)

@@ -41,9 +41,9 @@ class Simulation:
 
     def model(self, fixed_ns, per_row_ns=0, *, max_rows=64, jitter=0.05, warm=True, **workload):
         """The lane of a new model."""
-        return self.shape(
-            Workload(**{"max_queue": 4096} | workload), fixed_ns, per_row_ns, max_rows, jitter, warm
-        )
+        model = Workload(**{"max_queue": 4096} | workload)
+        self.scheduler.add(model)
+        return self.shape(model, fixed_ns, per_row_ns, max_rows, jitter, warm)
 
     def shape(self, workload, fixed_ns, per_row_ns=0, max_rows=64, jitter=0.05, warm=True):
         lane = workload.lane(len(workload.lanes), 1, max_rows)

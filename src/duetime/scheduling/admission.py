@@ -14,7 +14,6 @@ Rules:
 
 from duetime.request import Request
 from duetime.scheduling.plan import Plan
-from duetime.scheduling.run_cap import RunCap
 from duetime.scheduling.work import MAX_MARGIN_NS, NEVER, Batch, Lane, Verdict, deadline_ns, due_ns
 
 OVERLOAD_QUEUE_SHARE = 0.1  # of the deadline
@@ -24,9 +23,8 @@ PROBE_GAP_RUNS = 10  # so that hopeless probes take at most a tenth of a core
 
 
 class Admission:
-    def __init__(self, plan: Plan, run_cap: RunCap, dropped: list[tuple[Request, Lane, Verdict]]) -> None:
+    def __init__(self, plan: Plan, dropped: list[tuple[Request, Lane, Verdict]]) -> None:
         self._plan = plan
-        self._run_cap = run_cap
         self._dropped = dropped
         self._lowest_priority = 0  # no request in the plan has a lower one
 
@@ -39,29 +37,33 @@ class Admission:
             return None
         if lane.times.median_ns(request.rows) > request.budget_ns:
             return Verdict.TOO_SLOW
-        self._run_cap.note(now_ns, request.budget_ns)
-        if request.priority < self._lowest_priority and self._displace(now_ns, request, lane):
+        workload = lane.workload
+        workload.run_cap.note(now_ns, request.budget_ns)
+        if self._displace(now_ns, request, lane):
             return None
-        has_room = lane.workload.planned.has_room(request)
-        if has_room and lane.workload.overload.spares(request) and self._open(now_ns, request, lane):
+        if workload.overload.spares(now_ns, request) and (
+            self._place(now_ns, request, lane, spared=True)
+            or self._displace(now_ns, request, lane, spared=True)
+        ):
             return None
-        lane.workload.overload.refused(now_ns, request)
+        workload.overload.refused(now_ns, request)
         self._note_full(now_ns, request, lane)
-        return Verdict.BUSY if has_room else Verdict.QUEUE_FULL
+        return Verdict.BUSY if workload.planned.has_room(request) else Verdict.QUEUE_FULL
 
-    def _place(self, now_ns: int, request: Request, lane: Lane) -> bool:
-        if not lane.workload.planned.has_room(request):
+    def _place(self, now_ns: int, request: Request, lane: Lane, *, spared: bool = False) -> bool:
+        batch, workload = lane.open, lane.workload
+        if not workload.planned.has_room(request):
             return False
-        batch = lane.open
         if batch is not None and self._join(now_ns, request, batch, batch.cap_ns):
             return True
         lane.times.decay(now_ns)
-        if lane.workload.overload.is_lasting(now_ns, request):
+        if workload.overload.is_lasting(now_ns, request) and not spared:
             return not self._queue_is_long(request, lane) and self._open(now_ns, request, lane)
         if self._open(now_ns, request, lane):
             return True
         # Where runs have a large fixed cost, one long batch absorbs a burst that two short ones cannot.
-        return batch is not None and self._join(now_ns, request, batch, self._run_cap.tightest_ns)
+        horizon_ns = workload.run_cap.horizon_ns(request.budget_ns, lane.times.high_ns(request.rows))
+        return batch is not None and self._join(now_ns, request, batch, horizon_ns)
 
     def _join(self, now_ns: int, request: Request, batch: Batch, cap_ns: int) -> bool:
         rows = batch.rows + request.rows
@@ -86,14 +88,14 @@ class Admission:
         return False
 
     def _open(self, now_ns: int, request: Request, lane: Lane) -> bool:
-        plan, run_ns, grown_ns = self._plan, lane.times.high_ns(request.rows), 0
-        if lane.workload.overload.is_refusing(now_ns, request):
-            grown_ns = min(lane.times.high_ns(lane.max_rows), self._run_cap.for_deadlines(0))
+        plan, workload, run_ns = self._plan, lane.workload, lane.times.high_ns(request.rows)
         if run_ns <= request.budget_ns:
-            self._run_cap.note(now_ns, request.budget_ns)
-        batch = Batch(
-            lane, now_ns, due_ns(request), run_ns + plan.lag_ns, self._run_cap.for_deadlines(run_ns)
-        )
+            workload.run_cap.note(now_ns, request.budget_ns)
+        cap_ns, grown_ns = workload.run_cap.for_deadlines(request.budget_ns, run_ns), 0
+        if workload.overload.is_refusing(now_ns, request):
+            grown_ns = min(lane.times.high_ns(lane.max_rows), cap_ns)
+        batch = Batch(lane, now_ns, due_ns(request), run_ns, cap_ns)
+        batch.cost_ns += plan.lag_ns
         plan.insert(batch)
         if not plan.fits(now_ns, batch, batch.due_ns - max(grown_ns - run_ns, 0)):
             plan.remove(batch)
@@ -140,8 +142,10 @@ class Admission:
         plan.seat(batch, request)
         return True
 
-    def _displace(self, now_ns: int, request: Request, lane: Lane) -> bool:
+    def _displace(self, now_ns: int, request: Request, lane: Lane, *, spared: bool = False) -> bool:
         """Unseat lower priorities until the request fits; then seat again all for whom there is room."""
+        if request.priority >= self._lowest_priority:
+            return False
         plan, was_open = self._plan, lane.open
         seated = [
             (other, batch)
@@ -160,7 +164,7 @@ class Admission:
             plan.unseat(batch, other)
             if batch.lane is lane:
                 lane.open = batch
-            if placed := self._place(now_ns, request, lane):
+            if placed := self._place(now_ns, request, lane, spared=spared):
                 break
         for other, batch, cost_ns in reversed(unseated):
             if not placed:

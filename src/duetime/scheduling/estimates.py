@@ -10,11 +10,13 @@ Rules:
 
 from bisect import bisect_left, insort
 from collections import deque
+from itertools import pairwise
 
 WINDOW = 32
 HIGH_QUANTILE = 0.9
 MIN_FRESH_NS = 500_000_000
 MAX_FRESH_NS = 2_000_000_000
+_STALL_FACTOR = 3
 _REFRESH_EVERY = 8
 _MAX_CACHED = 1024
 
@@ -58,9 +60,7 @@ class RunTimes:
         size, took_ns = size_class(rows), took_ns or 1
         runs = self._classes.get(size)
         if runs is None:
-            runs = self._classes[size] = _Runs(took_ns)
-            insort(self._sizes, size)
-            self.largest = self._sizes[-1]
+            runs = self._add_class(size, took_ns)
         if not runs.fresh and took_ns * 2 < runs.median_ns:
             runs.samples.clear()  # the probe shows that the slow spell is over
             runs.samples.append(took_ns)
@@ -71,9 +71,26 @@ class RunTimes:
         # Sorting after every run would cost a small model more than the run does.
         settled = runs.fresh and runs.count > _REFRESH_EVERY and runs.median_ns // 2 < took_ns <= runs.high_ns
         if not settled or runs.count % _REFRESH_EVERY == 0:
+            best_ns = runs.best_ns
             runs.summarise()
+            if runs.best_ns < best_ns or runs.count == 1:
+                self._level_bests()
             runs.fresh = True
             self._highs.clear()
+
+    def _add_class(self, size: int, first_ns: int) -> _Runs:
+        expected_ns = self.median_ns(size) if self._sizes else first_ns
+        runs = self._classes[size] = _Runs(first_ns)
+        if first_ns > _STALL_FACTOR * expected_ns > 0:
+            runs.samples.append(expected_ns)  # so that it takes a second such run to be believed
+        insort(self._sizes, size)
+        self.largest = self._sizes[-1]
+        return runs
+
+    def _level_bests(self) -> None:
+        """Fewer rows are never slower at their best. If they seem so, their few runs were unlucky."""
+        for larger, smaller in pairwise(self._classes[size] for size in reversed(self._sizes)):
+            smaller.best_ns = min(smaller.best_ns, larger.best_ns)
 
     def decay(self, now_ns: int) -> None:
         if now_ns < self._next_decay_ns:

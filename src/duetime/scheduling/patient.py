@@ -3,8 +3,7 @@
 from collections import deque
 
 from duetime.request import Request
-from duetime.scheduling.run_cap import RunCap
-from duetime.scheduling.work import Batch, Lane, Verdict
+from duetime.scheduling.work import NEVER, Batch, Lane, Verdict
 
 
 class Line:
@@ -22,9 +21,8 @@ class Line:
 
 
 class PatientQueue:
-    def __init__(self, run_cap: RunCap, dropped: list[tuple[Request, Lane, Verdict]]) -> None:
+    def __init__(self, dropped: list[tuple[Request, Lane, Verdict]]) -> None:
         self.lines: dict[tuple[Lane, int], Line] = {}  # none is empty
-        self._run_cap = run_cap
         self._dropped = dropped
 
     def add(self, request: Request, lane: Lane) -> Verdict | None:
@@ -60,7 +58,9 @@ class PatientQueue:
         times.decay(now_ns)
         first = line.requests[0]
         run_ns = times.high_ns(first.rows)
-        batch = Batch(line.lane, first.arrival_ns, now_ns, run_ns, self._run_cap.for_patient(now_ns, run_ns))
+        batch = Batch(
+            line.lane, first.arrival_ns, NEVER, run_ns, line.lane.workload.run_cap.for_patient(now_ns)
+        )
         batch.patient = True
         for request in line.requests:
             rows = batch.rows + request.rows

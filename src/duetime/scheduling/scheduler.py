@@ -16,8 +16,7 @@ from duetime.request import Request
 from duetime.scheduling.admission import Admission
 from duetime.scheduling.patient import Line, PatientQueue
 from duetime.scheduling.plan import Plan
-from duetime.scheduling.run_cap import RunCap
-from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, deadline_ns, due_ns
+from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, Workload, deadline_ns, due_ns
 
 PATIENT_SHARE = 0.06  # the promise is 5%
 TIMER_SLACK_NS = 1_500_000  # an event loop's timers tick in milliseconds
@@ -27,9 +26,9 @@ class Scheduler:
     def __init__(self, cores: int) -> None:
         self.dropped: list[tuple[Request, Lane, Verdict]] = []
         self._plan = Plan(cores)
-        self._run_cap = RunCap()
-        self._patient = PatientQueue(self._run_cap, self.dropped)
-        self._admission = Admission(self._plan, self._run_cap, self.dropped)
+        self._workloads: list[Workload] = []
+        self._patient = PatientQueue(self.dropped)
+        self._admission = Admission(self._plan, self.dropped)
         self._credit_ns = 0.0  # run time that patient work has earned
         self._freed_ns = 0
         self._window_closes_ns = NEVER
@@ -38,13 +37,15 @@ class Scheduler:
     def idle(self) -> bool:
         return not (self._plan.waiting or self._plan.running or self._patient.lines)
 
-    @property
-    def tightest_ns(self) -> int:
-        return self._run_cap.tightest_ns
-
-    def expect(self, budget_ns: int) -> None:
-        """Keep runs short enough for this deadline, even before a request that has it arrives."""
-        self._run_cap.expect(budget_ns)
+    def add(self, workload: Workload) -> None:
+        """Take on a model. Once they cannot all run at once, each minds the deadlines of the others."""
+        self._workloads.append(workload)
+        if sum(each.cores for each in self._workloads) > self._plan.cores:
+            for each in self._workloads:
+                each.run_cap = self._workloads[0].run_cap
+        for each in self._workloads:
+            if each.budget_ns:
+                each.run_cap.expect(each.budget_ns)
 
     def admit(self, now_ns: int, request: Request, lane: Lane) -> Verdict | None:
         request.priority = request.priority or lane.workload.priority
@@ -157,7 +158,7 @@ class Scheduler:
         plan = self._plan
         gap_ns = now_ns - max(self._freed_ns, batch.opened_ns + batch.workload.window_ns)
         # Clipped, so that one stall cannot make every later batch look infeasible.
-        plan.lag_ns += (min(max(gap_ns, 0), self._run_cap.tightest_ns // 4) - plan.lag_ns) // 4
+        plan.lag_ns += (min(max(gap_ns, 0), batch.workload.run_cap.tightest_ns // 4) - plan.lag_ns) // 4
 
     def _trim(self, now_ns: int, batch: Batch, *, starting: bool) -> None:
         """Keep as many members of a waiting batch as can still finish together."""

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from duetime.request import Request
 from duetime.scheduling.estimates import RunTimes
 from duetime.scheduling.overload import Overload
+from duetime.scheduling.run_cap import RunCap
 
 NEVER = 2**63
 MAX_LANES = 512
@@ -61,7 +62,10 @@ class Tally:
 class Workload:
     """One model, as the scheduler sees it. It runs one batch at a time, on `cores` cores."""
 
-    def __init__(self, *, max_queue: int, cores: int = 1, window_ns: int = 0, priority: int = 1) -> None:
+    def __init__(
+        self, *, max_queue: int, cores: int = 1, window_ns: int = 0, priority: int = 1, budget_ns: int = 0
+    ) -> None:
+        self.budget_ns = budget_ns  # as configured, or 0
         self.priority = priority  # of a request that names none
         self.cores = cores
         self.window_ns = window_ns
@@ -71,6 +75,7 @@ class Workload:
         self.batches = 0  # in the plan
         self.backlog_ns = 0  # their cost
         self.overload = Overload()
+        self.run_cap = RunCap()
         # Until the queue shrinks, nothing fits that has this budget and arrives by this time.
         self.full_for_ns = -1
         self.full_until_ns = 0
@@ -123,6 +128,7 @@ class Batch:
         self.opened_ns = self.started_ns = now_ns
         self.due_ns = due_ns  # no later than any member's
         self.cost_ns = cost_ns  # a high estimate
-        self.cap_ns = cap_ns  # it stops growing at this cost, so that it blocks nobody for long
+        # It stops growing at this cost, to block nobody for long. Rows that come nearly free are let in.
+        self.cap_ns = max(cap_ns, cost_ns * 3 // 2)
         self.patient = False
         self.forced = False  # it runs although the high estimate says it will be late

@@ -48,7 +48,7 @@ class Dispatcher:
         self._jobs: SimpleQueue[tuple[Batch, RequestError | None]] = SimpleQueue()
         self._threads = self._busy_threads = 0
 
-    def inline_limit_ns(self) -> int:
+    def inline_limit_ns(self, workload: Workload) -> int:
         """How long a run may hold the event loop.
 
         With one core, a thread only takes turns with the loop, and a switch for every arrival halves the
@@ -56,7 +56,7 @@ class Dispatcher:
         """
         if not self._shares_core_with_loop:
             return INLINE_NS
-        return max(INLINE_NS, min(self.scheduler.tightest_ns // 5, MAX_INLINE_NS))
+        return max(INLINE_NS, min(workload.run_cap.tightest_ns // 5, MAX_INLINE_NS))
 
     def wake(self) -> None:
         """Take a turn once the loop has read all that is waiting, so that it can go into one batch."""
@@ -79,10 +79,8 @@ class Dispatcher:
             else:
                 self._hand_to_thread(batch, None)
             now_ns = monotonic_ns()
-            if (
-                not scheduler.idle
-                and 2 * now_ns - started_ns - began_ns > self.inline_limit_ns() * TURN_SHARE
-            ):
+            after_another_ns = now_ns + (now_ns - started_ns) - began_ns
+            if not scheduler.idle and after_another_ns > self.inline_limit_ns(batch.workload) * TURN_SHARE:
                 self.wake()
                 break
         if not scheduler.idle:
@@ -140,7 +138,6 @@ class Dispatcher:
         self, batch: Batch, results: Sequence[Result], ended_ns: int, *, typical: bool, inline: bool
     ) -> None:
         try:
-            self.scheduler.expire_running(ended_ns if inline else monotonic_ns(), batch)
             self.tenants[batch.workload].deliver(batch, results, ended_ns, inline=inline)
         finally:
             self.scheduler.finish(monotonic_ns(), batch, typical=typical)

@@ -37,6 +37,7 @@ class ServedModel:
             cores=cores,
             window_ns=settings.window_ns,
             priority=settings.priority,
+            budget_ns=self.budget_ns,
         )
         self._grouping = Grouping(self.signature, self._workload, settings.max_batch, loaded.padding)
         self._grouping.by_rows = bool(profile.independent)
@@ -52,8 +53,7 @@ class ServedModel:
             for rows, timings_ns in profile.timings_ns.items():
                 for took_ns in timings_ns:
                     lane.times.record(monotonic_ns(), rows, took_ns)
-        if self.budget_ns:
-            self._scheduler.expect(self.budget_ns)
+        self._scheduler.add(self._workload)
         dispatcher.tenants[self._workload] = self
 
     @property
@@ -96,15 +96,21 @@ class ServedModel:
         if times.count < MIN_INLINE_RUNS or rows > times.largest:
             return False
         # Runs on a thread are slowed by the loop, so judged by those alone a model could never come back.
-        limit_ns = self._dispatcher.inline_limit_ns()
+        limit_ns = self._dispatcher.inline_limit_ns(self._workload)
         return times.high_ns(rows) < limit_ns or 2 * times.quiet_ns(rows) < limit_ns
 
     def deliver(self, batch: Batch, results: Sequence[Result], ended_ns: int, *, inline: bool) -> None:
         started_ns = batch.started_ns
         run_ns = ended_ns - started_ns
-        if inline and run_ns > INLINE_NS and run_ns > OVERRUN_FACTOR * self._dispatcher.inline_limit_ns():
+        if (
+            inline
+            and run_ns > INLINE_NS
+            and run_ns > OVERRUN_FACTOR * self._dispatcher.inline_limit_ns(self._workload)
+        ):
             self._demoted_until_ns = ended_ns + DEMOTION_FACTOR * run_ns
         for request, result in zip(batch.requests, results, strict=True):
+            if (now_ns := monotonic_ns()) >= batch.due_ns:  # for each, since a large answer is slow to encode
+                self._scheduler.expire_running(now_ns, batch)
             if request.place is not batch:
                 continue
             request.place = None
