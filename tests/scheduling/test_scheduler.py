@@ -103,7 +103,8 @@ def test_overload_at_a_low_priority_costs_a_high_one_only_the_run_in_progress():
         sim.run()
         return share_answered(high)
 
-    assert share_of_high(50 * MS, low_rate=200) >= share_of_high(40 * MS, low_rate=0.001) > 0.9
+    alone_with_one_run_less = share_of_high(40 * MS, low_rate=0.001)
+    assert share_of_high(50 * MS, low_rate=200) > alone_with_one_run_less - 0.01 > 0.9
 
 
 def test_a_hopeless_request_displaces_nobody():

@@ -103,14 +103,14 @@ def test_callers_that_retry_at_once_do_not_keep_an_overload_alive():
     sim.poisson(lane, 3000, 0, 500 * MS, 50 * MS)
 
     def keep_calling(call):
-        if sim.now_ns < 3 * S:
+        if sim.now_ns < 6 * S:
             call = sim.send(lane, sim.now_ns, 50 * MS) if call is None or call.outcome else call
             sim.at(sim.now_ns + 1 * MS, lambda: keep_calling(call))
 
     for _ in range(25):  # more than a short queue holds, and fewer than the deadline allows
         sim.at(0, lambda: keep_calling(None))
     sim.run()
-    assert share_answered([call for call in sim.calls if call.arrival_ns > 2500 * MS]) == 1
+    assert share_answered([call for call in sim.calls if call.arrival_ns > 5500 * MS]) == 1
 
 
 def test_unseen_waiting_is_charged():

@@ -13,7 +13,7 @@ def serve(
     models: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[MODEL]...",
+            metavar="MODEL",
             help="An ONNX or Python file, a folder in Triton's layout, or hf://OWNER/REPO/FILE.",
             show_default=False,
         ),

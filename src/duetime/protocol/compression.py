@@ -7,6 +7,7 @@ from duetime.errors import Invalid, TooLarge, Unsupported, quoted
 
 MAX_GZIP_MEMBERS = 64
 
+_SMALL_BODY = 1024
 _WINDOW_BITS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
 
 
@@ -52,5 +53,9 @@ def choose_coding(accept_encoding: bytes) -> bytes | None:
 
 
 def compress(body: bytes, coding: bytes) -> bytes:
-    stream = zlib.compressobj(zlib.Z_BEST_SPEED, zlib.DEFLATED, _WINDOW_BITS[coding])
+    # Most HTTP libraries ask for gzip unbidden, and clearing full-size tables costs more than a small model.
+    window_bits, memory_level = _WINDOW_BITS[coding], zlib.DEF_MEM_LEVEL
+    if len(body) <= _SMALL_BODY:
+        window_bits, memory_level = window_bits - 5, 2
+    stream = zlib.compressobj(zlib.Z_BEST_SPEED, zlib.DEFLATED, window_bits, memory_level)
     return stream.compress(body) + stream.flush()

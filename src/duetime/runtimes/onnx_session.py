@@ -61,7 +61,8 @@ def run_options() -> onnxruntime.RunOptions:
 def explain(error: Exception) -> str:
     """ONNX Runtime's message, less its status code and the C++ source lines."""
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", one_line(error, 4000))
-    return re.sub(r"\S+\.(?:cc|h|cpp):\d+ .{0,600}?\)(?: const)?(?: \[with [^\]]*\])? ", "", text)[:500]
+    function = r"(?:\w+ (?=[A-Z])|.{0,600}?\)(?: const)?(?: \[with [^\]]*\])? )"  # its name, or its signature
+    return re.sub(rf"\S+\.(?:cc|h|cpp):\d+ {function}", "", text)[:500]
 
 
 def _create(source: str | bytes, providers: list[str], threads: int) -> onnxruntime.InferenceSession:

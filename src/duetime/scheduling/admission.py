@@ -92,7 +92,7 @@ class Admission:
         if run_ns <= request.budget_ns:
             workload.run_cap.note(now_ns, request.budget_ns)
         cap_ns, grown_ns = workload.run_cap.for_deadlines(request.budget_ns, run_ns), 0
-        if workload.overload.is_refusing(now_ns, request):
+        if workload.overload.is_refusing(now_ns, request) and _batching_pays(lane, request.rows):
             grown_ns = min(lane.times.high_ns(lane.max_rows), cap_ns)
         batch = Batch(lane, now_ns, due_ns(request), run_ns, cap_ns)
         batch.cost_ns += plan.lag_ns
@@ -178,3 +178,8 @@ class Admission:
         for batch in {batch: None for _, batch, _ in unseated if not batch.requests}:
             plan.remove(batch)
         return placed
+
+
+def _batching_pays(lane: Lane, rows: int) -> bool:
+    """Whether a row of a full batch costs clearly less than a row of this request alone."""
+    return lane.times.quiet_ns(lane.max_rows) * rows < 0.8 * lane.times.quiet_ns(rows) * lane.max_rows

@@ -8,7 +8,7 @@ full-length queue would hold them all.
 from duetime.request import Request
 
 ONSET_DEADLINES = 2
-RETEST_DEADLINES = 40
+RETEST_DEADLINES = 100
 
 
 class Overload:
