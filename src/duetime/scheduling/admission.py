@@ -73,19 +73,15 @@ class Admission:
         run_ns = batch.lane.times.high_ns(rows)
         if run_ns > cap_ns:
             return False
-        old_cost_ns, old_due_ns, own_due_ns = batch.cost_ns, batch.due_ns, due_ns(request)
-        plan.reprice(batch, run_ns + plan.lag_ns)
-        if own_due_ns < old_due_ns:
-            plan.move(batch, own_due_ns)
-        if plan.fits(now_ns, batch, batch.due_ns):
-            plan.seat(batch, request)
-            if rows == batch.lane.max_rows and batch.lane.open is batch:
-                batch.lane.open = None
-            return True
-        plan.reprice(batch, old_cost_ns)
-        if own_due_ns < old_due_ns:
-            plan.move(batch, old_due_ns)
-        return False
+        cost_ns, own_due_ns = run_ns + plan.lag_ns, due_ns(request)
+        # Most rows fall in the size class that the batch is already priced for, and change nothing.
+        is_free = cost_ns == batch.cost_ns and own_due_ns >= batch.due_ns
+        if not (is_free or plan.amend(now_ns, batch, cost_ns, min(own_due_ns, batch.due_ns))):
+            return False
+        plan.seat(batch, request)
+        if rows == batch.lane.max_rows and batch.lane.open is batch:
+            batch.lane.open = None
+        return True
 
     def _open(self, now_ns: int, request: Request, lane: Lane) -> bool:
         plan, workload, run_ns = self._plan, lane.workload, lane.times.high_ns(request.rows)

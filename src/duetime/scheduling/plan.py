@@ -46,6 +46,19 @@ class Plan:
         self.backlog_ns += change_ns
         batch.workload.backlog_ns += change_ns
 
+    def amend(self, now_ns: int, batch: Batch, cost_ns: int, due_ns: int) -> bool:
+        """Give a waiting batch a new cost and due time, if the plan then still fits."""
+        old_cost_ns, old_due_ns = batch.cost_ns, batch.due_ns
+        self.reprice(batch, cost_ns)
+        if due_ns != old_due_ns:
+            self.move(batch, due_ns)
+        if self.fits(now_ns, batch, due_ns):
+            return True
+        self.reprice(batch, old_cost_ns)
+        if due_ns != old_due_ns:
+            self.move(batch, old_due_ns)
+        return False
+
     def seat(self, batch: Batch, request: Request) -> None:
         batch.requests.append(request)
         batch.rows += request.rows
