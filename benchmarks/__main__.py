@@ -35,8 +35,8 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--only", nargs="+", choices=MEASURES, default=list(MEASURES), metavar="MEASURE", help="%(choices)s")
     add("--no-peers", action="store_true", help="race Duetime only against its own --max-batch 1")
-    add("--seconds", type=float, default=1, metavar="N", help="one closed-loop run; others scale (default 1)")
-    add("--rounds", type=int, default=5, metavar="N", help="repeats of each measure (default 5)")
+    add("--seconds", type=float, default=0.5, metavar="N", help="of one run; others scale (default 0.5)")
+    add("--rounds", type=int, default=21, metavar="N", help="repeats of each measure (default 21)")
     add("--json", type=Path, metavar="FILE", help="also save every run, the hardware and the versions")
     add("--in-namespace", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -21,7 +21,7 @@ from benchmarks.servers import DEADLINE_MS, Duetime, serve
 
 POISSON_RATE = 10_000
 LEAD_IN_S = 0.3
-PHASE_LENGTHS = 3  # a timed phase lasts this many times --seconds
+PHASE_LENGTHS = 6  # a timed phase lasts this many times --seconds
 OVERLOAD_FACTOR = 2
 CALM_FACTOR = 0.5
 CALM_S = 2  # twice the recovery target, whatever --seconds says

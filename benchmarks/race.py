@@ -2,9 +2,11 @@
 
 1. Sweep. Every setting of every server gets a short run on one connection and on several larger counts.
 2. Finalists. Each server enters its best setting for latency and, as short runs are noisy, its best two for
-   rate, each at its best connection count. Duetime has only its defaults, and `--max-batch 1` as a rival.
+   rate, each at its best connection count. Duetime has only its defaults, and `--max-batch 1` as a rival;
+   each of those enters its best two connection counts.
 3. Final. The finalists take turns, round after round and in alternating order, so that a drifting machine
-   treats them alike. A server's figure is the median over the rounds, of its best finalist.
+   treats them alike. A server's figure is the median over the rounds, of its best finalist. A ratio is
+   taken within each round, and then its median.
 """
 
 import contextlib
@@ -20,7 +22,7 @@ from benchmarks.models import Workload, load_workload
 from benchmarks.peers.settings import PEER_SETTINGS
 from benchmarks.servers import Duetime, Setting, serve
 
-SWEEP_SHARE = 0.4  # of the length of a run in the final
+SWEEP_SHARE = 0.8  # of the length of a run in the final
 RATE_FINALISTS = 2
 DEFAULT, UNBATCHED = Duetime(), Duetime(max_batch=1)
 PEERS = sorted({setting.server for setting in PEER_SETTINGS})
@@ -58,6 +60,8 @@ def saturating_connections(setting: Setting) -> tuple[int, ...]:
     """The counts worth trying: a batching server needs enough to fill one batch, or the next as well."""
     if setting.max_batch is None:
         return 32, 64, 128, 256, 512
+    if setting == UNBATCHED:
+        return 4, 16, 64  # more would wait past the deadline, and flatter the batched rate by being refused
     if setting.max_batch == 1:
         return 8, 32, 128
     return setting.max_batch, 2 * setting.max_batch, min(4 * setting.max_batch, 768)
@@ -87,7 +91,9 @@ def _sweep(setting: Setting, workload: Workload, options: Options) -> list[Entry
 
 def _finalists(sweep: list[Entry]) -> list[Entry]:
     by_latency = _ranked_by_latency(sweep)
-    by_rate = _first_of_each(_ranked_by_rate(sweep), lambda entry: entry.setting)
+    by_rate = _first_of_each(
+        _ranked_by_rate(sweep), lambda entry: entry.setting if entry.setting.server in PEERS else id(entry)
+    )
     chosen = _first_of_each(by_latency, lambda entry: entry.setting.server)
     for server in dict.fromkeys(entry.setting.server for entry in sweep):
         chosen += [entry for entry in by_rate if entry.setting.server == server][:RATE_FINALISTS]
@@ -110,9 +116,9 @@ def _run_final(finalists: list[Entry], workload: Workload, options: Options) -> 
 def _figures(model: str, finalists: list[Entry]) -> list[Figure]:
     quickest = _first_of_each(_ranked_by_latency(finalists), lambda entry: entry.setting.server)
     busiest = _first_of_each(_ranked_by_rate(finalists), lambda entry: entry.setting.server)
-    p50_ms = {entry.setting.server: entry.p50_ms for entry in quickest}
-    rate = {entry.setting.server: entry.rate for entry in busiest}
-    own_p50_ms, own_rate, targets = p50_ms[DEFAULT.server], rate[DEFAULT.server], TARGETS[model]
+    p50s_ms = {entry.setting.server: [run.p50_ms or math.inf for run in entry.runs] for entry in quickest}
+    rates = {entry.setting.server: [run.rate for run in entry.runs] for entry in busiest}
+    own_p50s_ms, own_rates, targets = p50s_ms[DEFAULT.server], rates[DEFAULT.server], TARGETS[model]
 
     figures = [
         Figure(f"{model}: p50 on one connection", e.p50_ms, "ms", note=str(e.setting)) for e in quickest
@@ -121,14 +127,14 @@ def _figures(model: str, finalists: list[Entry]) -> list[Figure]:
         Figure(f"{model}: saturated rate", e.rate, "/s", note=f"{e.setting}, {e.connections} connections")
         for e in busiest
     ]
-    if peers := [peer for peer in PEERS if peer in rate]:
-        latency = _ratio(own_p50_ms, min(p50_ms[peer] for peer in peers))
-        speedup = _ratio(own_rate, max(rate[peer] for peer in peers))
+    if peers := [peer for peer in PEERS if peer in rates]:
+        latency = _ratio(own_p50s_ms, min((p50s_ms[peer] for peer in peers), key=statistics.median))
+        speedup = _ratio(own_rates, max((rates[peer] for peer in peers), key=statistics.median))
         figures += [
             Figure(f"{model}: p50 over the best peer's", latency, "x", "at most", targets.latency_over_peer),
             Figure(f"{model}: rate over the best peer's", speedup, "x", "at least", targets.rate_over_peer),
         ]
-    name, gain = f"{model}: rate over --max-batch 1", _ratio(own_rate, rate[UNBATCHED.server])
+    name, gain = f"{model}: rate over --max-batch 1", _ratio(own_rates, rates[UNBATCHED.server])
     if targets.rate_over_unbatched is None:
         return [*figures, Figure(name, gain, "x")]
     return [*figures, Figure(name, gain, "x", "at least", targets.rate_over_unbatched)]
@@ -149,6 +155,8 @@ def _first_of_each(entries: list[Entry], group: Callable[[Entry], object]) -> li
     return list(firsts.values())
 
 
-def _ratio(own: float, other: float) -> float | None:
-    """None when the other side never answered: beating a broken rival is no result."""
-    return own / other if 0 < other < math.inf else None
+def _ratio(own: list[float], other: list[float]) -> float | None:
+    """The median of the rounds' ratios. None if the rival failed: beating a broken one is no result."""
+    if not all(0 < figure < math.inf for figure in other):
+        return None
+    return statistics.median(ours / theirs for ours, theirs in zip(own, other, strict=True))
