@@ -50,9 +50,8 @@ class Padding:
                 for axis in self._sequence_axes(self._outputs[name])
                 if tensor.shape[axis : axis + 1] == (padded,)
             ]
-            trimmed[name] = tensor[
-                (*(slice(length if axis in axes else None) for axis in range(tensor.ndim)), ...)
-            ]
+            index = tuple(slice(length if axis in axes else None) for axis in range(tensor.ndim))
+            trimmed[name] = tensor[index] if axes else tensor
         return trimmed
 
     def _lengths(self, inputs: Tensors) -> tuple[int, int]:
