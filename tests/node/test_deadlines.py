@@ -71,7 +71,7 @@ class Gated:
 
     def settle(self):
         """Let the node read all that was sent before, and notice who has hung up."""
-        assert self.infer(999, deadline="200ms").status == 429
+        assert self.infer(999, deadline="200ms").status in (429, 504)
 
 
 @contextlib.contextmanager

@@ -75,6 +75,15 @@ def test_a_model_that_is_really_too_slow_is_seldom_probed():
     assert sum(call.outcome is Verdict.TOO_SLOW for call in calls) == len(calls) - len(sim.runs)
 
 
+def test_a_model_that_other_requests_keep_measured_needs_no_probe():
+    sim = Simulation()
+    lane = sim.model(30 * MS)
+    sim.poisson(lane, 5, 0, 10 * S, 0)
+    hopeless = sim.poisson(lane, 20, 0, 10 * S, 10 * MS)
+    sim.run()
+    assert {call.outcome for call in hopeless} == {Verdict.TOO_SLOW}
+
+
 def test_a_burst_is_absorbed_up_to_its_deadline():
     sim = Simulation()
     lane = sim.model(200 * US, 50 * US)

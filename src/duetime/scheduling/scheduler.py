@@ -91,6 +91,7 @@ class Scheduler:
         took_ns = now_ns - batch.started_ns
         if typical:
             batch.lane.times.record(now_ns, batch.rows, took_ns)
+            batch.lane.hopeless_since_ns = None  # any run does the job of a probe
         if not batch.workload.batches:
             batch.workload.overload.emptied()
         if not self._patient.lines:
