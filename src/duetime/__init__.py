@@ -3,4 +3,6 @@
 The interface is the `duetime` command, its configuration file and its HTTP routes. Every module is internal.
 """
 
-__version__ = "0.1.0"
+from duetime.version import __version__
+
+__all__ = ["__version__"]

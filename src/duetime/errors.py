@@ -17,6 +17,18 @@ class Invalid(RequestError):
     code = "invalid"
 
 
+class Unauthenticated(RequestError):
+    """The node asks for a key, and none that it knows was given."""
+
+    code = "unauthenticated"
+
+
+class Forbidden(RequestError):
+    """The key does not allow this."""
+
+    code = "forbidden"
+
+
 class NotFound(RequestError):
     code = "not_found"
 

@@ -41,6 +41,8 @@ class TensorSpec:
     """BYTES elements are `str`, and so must be UTF-8. Otherwise they are `bytes`."""
     classes: tuple[int | str, ...] = ()
     """The class of each column, for a classifier's scores."""
+    labels: tuple[str, ...] = ()
+    """The lines of an output's label file."""
 
     @property
     def listed_shape(self) -> list[int]:
@@ -61,9 +63,14 @@ class TensorSpec:
 class Signature:
     """A model's inputs and outputs by name, in the model's own order."""
 
-    def __init__(self, inputs: Iterable[TensorSpec], outputs: Iterable[TensorSpec]) -> None:
+    def __init__(
+        self, inputs: Iterable[TensorSpec], outputs: Iterable[TensorSpec], *, batch_axis: bool = True
+    ) -> None:
         self.inputs = {spec.name: spec for spec in inputs}
         self.outputs = {spec.name: spec for spec in outputs}
+        specs = [*self.inputs.values(), *self.outputs.values()]
+        self.batch_axis = batch_axis and all(spec.shape and spec.shape[0] == -1 for spec in specs)
+        """Whether every first axis counts rows. That alone does not make the rows independent."""
 
 
 def object_tensor(elements: Sequence[bytes | str], shape: Shape) -> Tensor:

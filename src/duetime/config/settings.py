@@ -2,6 +2,7 @@
 
 import socket
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 SECOND_NS = 10**9
@@ -12,9 +13,21 @@ Device = Literal["auto", "cpu", "gpu"]
 @dataclass(frozen=True)
 class ServerSettings:
     host: str = "127.0.0.1"
-    port: int = 8000
+    port: int | None = 8000
+    """None when the node listens only on its Unix socket."""
+    grpc_port: int | None = None
+    unix_socket: Path | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    api_keys: tuple[str, ...] = field(default=(), repr=False)
+    admin_keys: tuple[str, ...] = field(default=(), repr=False)
     name: str = field(default_factory=socket.gethostname)
+    workers: int = 1
     threads: int | None = None
+    watch: bool = True
+    cache: Path | None = None
+    log_format: Literal["text", "json"] = "text"
+    otlp_endpoint: str | None = None
     max_body: int = 64 * 2**20
     max_connections: int = 8192
     idle_timeout_ns: int = 75 * SECOND_NS
@@ -34,6 +47,31 @@ class ModelSettings:
     device: Device = "auto"
     threads: int | None = None
     run_timeout_ns: int = 60 * SECOND_NS
+    instances: int = 1
+    gpus: tuple[int, ...] = ()
+    """The GPUs that it may use; any, if empty."""
+    spare_runner: bool = False
+    must_warm_up: bool = True
+
+
+@dataclass(frozen=True)
+class VersionPolicy:
+    """Which of a folder's versions to serve: those `listed`, or else the `latest` few, or else all."""
+
+    latest: int | None = 1
+    listed: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """How requests are shared between a model's versions. A change of these reloads nothing."""
+
+    versions: VersionPolicy = VersionPolicy()
+    canary: dict[str, float] = field(default_factory=dict)
+    """Each version's share, from 0 to 1. The rest goes to the highest version not named."""
+    sticky_header: str = "duetime-sticky-key"
+    shadow: str | None = None
+    shadow_tolerance: float = 1e-3
 
 
 @dataclass(frozen=True)

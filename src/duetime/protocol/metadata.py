@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from duetime import __version__
 from duetime.request import Answerer
 from duetime.tensors import TensorSpec
+from duetime.version import __version__
 
 SERVER_METADATA = {
     "name": "duetime",

@@ -6,16 +6,20 @@ import msgspec
 
 from duetime import errors
 
-HTTP_STATUS = {
-    errors.Invalid.code: 400,
-    errors.NotFound.code: 404,
-    errors.TooLarge.code: 413,
-    errors.Unsupported.code: 415,
-    errors.Refused.code: 429,
-    errors.Failed.code: 500,
-    errors.Unavailable.code: 503,
-    errors.Expired.code: 504,
+_STATUSES = {
+    errors.Invalid.code: (400, "INVALID_ARGUMENT"),
+    errors.Unauthenticated.code: (401, "UNAUTHENTICATED"),
+    errors.Forbidden.code: (403, "PERMISSION_DENIED"),
+    errors.NotFound.code: (404, "NOT_FOUND"),
+    errors.TooLarge.code: (413, "RESOURCE_EXHAUSTED"),
+    errors.Unsupported.code: (415, "UNIMPLEMENTED"),
+    errors.Refused.code: (429, "RESOURCE_EXHAUSTED"),  # never UNAVAILABLE, which kserve's client retries
+    errors.Failed.code: (500, "INTERNAL"),
+    errors.Unavailable.code: (503, "UNAVAILABLE"),
+    errors.Expired.code: (504, "DEADLINE_EXCEEDED"),
 }
+HTTP_STATUS = {code: http for code, (http, _) in _STATUSES.items()}
+GRPC_STATUS = {code: grpc for code, (_, grpc) in _STATUSES.items()}
 
 
 @lru_cache(maxsize=256)  # under overload the same refusal goes out many thousand times a second

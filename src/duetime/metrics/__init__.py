@@ -1,0 +1,1 @@
+"""Pure bookkeeping: what a node counts, and the forms in which it reports that."""
