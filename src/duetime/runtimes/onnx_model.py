@@ -24,10 +24,18 @@ class OnnxModel:
     platform = "onnxruntime_onnx"
     ready = True
 
-    def __init__(self, path: Path, settings: ModelSettings, threads: int) -> None:
+    def __init__(
+        self,
+        path: Path,
+        settings: ModelSettings,
+        threads: int,
+        *,
+        gpu: int | None = 0,
+        cache: Path | None = None,
+    ) -> None:
         file = OnnxFile(path)
         file.check_external_files()
-        self._session = open_session(file.source(), path, settings.device, threads)
+        self._session = open_session(file.source(), path, settings.device, threads, gpu)
         provider = self._session.get_providers()[0]
         self.threads = threads
         self.on_gpu = provider != CPU

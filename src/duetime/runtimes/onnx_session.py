@@ -8,6 +8,7 @@ from pathlib import Path
 
 from duetime.config.settings import Device
 from duetime.errors import SetupError, one_line
+from duetime.runtimes.gpus import not_owned
 from duetime.runtimes.onnx_graph import not_a_model
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
@@ -25,15 +26,19 @@ _FATAL_ONLY = 4  # errors reach us as exceptions, and a bad request must not be 
 
 
 def open_session(
-    source: str | bytes, path: Path, device: Device, threads: int
+    source: str | bytes, path: Path, device: Device, threads: int, gpu: int | None = 0
 ) -> onnxruntime.InferenceSession:
     _prepare_library()
+    if gpu is None:
+        if device == "gpu":
+            raise not_owned(path)
+        device = "cpu"
     available = onnxruntime.get_available_providers()
     gpus = [provider for provider in (TENSORRT, CUDA) if provider in available and device != "cpu"]
     cause = "this build of ONNX Runtime has no CUDA; install onnxruntime-gpu in its place"
     for index, provider in enumerate(gpus):
         try:
-            session = _create(source, [*gpus[index:], CPU], threads)
+            session = _create(source, [*gpus[index:], CPU], threads, gpu)
             if session.get_providers()[0] == provider:  # one that fails to start is dropped in silence
                 return session
             cause = f"{provider} did not start; check the driver and the CUDA libraries"
@@ -65,13 +70,18 @@ def explain(error: Exception) -> str:
     return re.sub(rf"\S+\.(?:cc|h|cpp):\d+ {function}", "", text)[:500]
 
 
-def _create(source: str | bytes, providers: list[str], threads: int) -> onnxruntime.InferenceSession:
+def _create(
+    source: str | bytes, providers: list[str], threads: int, gpu: int | None = None
+) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
     options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.force_spinning_stop", "1")  # spin within a run, never between
-    session = onnxruntime.InferenceSession(source, options, providers=providers, enable_fallback=0)
+    chosen = [{} if provider == CPU else {"device_id": str(gpu)} for provider in providers]
+    session = onnxruntime.InferenceSession(
+        source, options, providers=providers, provider_options=chosen, enable_fallback=0
+    )
     session.disable_fallback()
     return session
 

@@ -17,7 +17,7 @@ from typing import Any
 from duetime.config.settings import ModelSettings
 from duetime.config.units import format_duration
 from duetime.errors import Failed, SetupError, Unavailable
-from duetime.runtimes import runner
+from duetime.runtimes import gpus, runner
 from duetime.runtimes.runtime import Crashed
 from duetime.tensors import Signature, Tensors
 
@@ -76,9 +76,11 @@ class PythonModel:
     platform = "python"
     may_run_inline = False
 
-    def __init__(self, path: Path, settings: ModelSettings, threads: int) -> None:
+    def __init__(self, path: Path, settings: ModelSettings, threads: int, *, gpu: int | None = 0) -> None:
         self.threads = threads
         self.on_gpu = settings.device == "gpu"
+        if self.on_gpu and gpu is None:
+            raise gpus.not_owned(path)
         if (
             self.on_gpu
             and sys.platform == "linux"
@@ -89,8 +91,10 @@ class PythonModel:
         self._path = path
         self._run_timeout_ns = settings.run_timeout_ns
         self._environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
-        if settings.device == "cpu":
-            self._environment["CUDA_VISIBLE_DEVICES"] = ""
+        if settings.device == "cpu" or gpu is None:
+            self._environment[gpus.VISIBLE] = ""
+        elif self.on_gpu:
+            self._environment[gpus.VISIBLE] = gpus.only(gpu) or ""
         self._rehearsal: Tensors | None = None
         self._warming = True
         self._ready, self._closed, self._in_use = threading.Event(), threading.Event(), threading.Lock()
