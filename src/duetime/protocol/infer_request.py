@@ -9,6 +9,7 @@ import msgspec
 
 from duetime.errors import Invalid, quoted
 from duetime.protocol.binary_tensors import read_binary
+from duetime.protocol.classification import check_classification
 from duetime.protocol.json_tensors import FLAT_TYPES, JsonReader, wrap_non_finite
 from duetime.protocol.layout import Layout, listed, shortened
 from duetime.tensors import DTYPES, Shape, Signature, Tensors
@@ -132,10 +133,13 @@ class RequestDecoder:
             if output.name in seen:
                 raise Invalid(f"output {output.name!r} is asked for twice")
             seen.add(output.name)
-            if output.parameters and (
-                output.parameters.classification or output.parameters.shared_memory_region
-            ):
-                raise Invalid(f"output {output.name!r}: classification and shared memory are not supported")
+            if (options := output.parameters) is not None:
+                if options.shared_memory_region:
+                    raise Invalid(
+                        f"output {output.name!r}: shared memory is not supported; read it from the body"
+                    )
+                if options.classification:
+                    check_classification(known[output.name], options.classification)
 
 
 def _binary_size(given: Input[Any], layout: Layout, available: int, json_length: int | None) -> int | None:

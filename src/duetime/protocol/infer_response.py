@@ -6,7 +6,8 @@ import msgspec
 
 from duetime.errors import Invalid
 from duetime.protocol.binary_tensors import write_binary
-from duetime.protocol.infer_request import Envelope
+from duetime.protocol.classification import classify
+from duetime.protocol.infer_request import Envelope, TensorParameters
 from duetime.protocol.json_tensors import spell_non_finite
 from duetime.tensors import Shape, Signature, Tensor, Tensors
 
@@ -27,22 +28,27 @@ class _Response(msgspec.Struct, gc=False, omit_defaults=True):
 
 
 _encode = msgspec.json.Encoder().encode
+_NO_PARAMETERS = TensorParameters()
 
 
 class ResponseEncoder:
     def __init__(self, name: str, version: str, signature: Signature) -> None:
         self._name = name
         self._version = version
+        self._signature = signature
         self._datatypes = {spec.name: spec.datatype for spec in signature.outputs.values()}
-        self._all_as_json = [(name, False) for name in signature.outputs]
+        self._all_as_json = [(name, False, 0) for name in signature.outputs]
 
     def encode(self, envelope: Envelope[Any], tensors: Tensors) -> tuple[bytes, int | None]:
         """The body; and the length of its JSON, if binary tensors follow."""
         outputs, blobs = [], []
-        for name, binary in (
+        for name, binary, classes in (
             self._wanted(envelope) if envelope.outputs or envelope.parameters else self._all_as_json
         ):
             tensor, datatype = tensors[name], self._datatypes[name]
+            if classes:
+                spec, datatype = self._signature.outputs[name], "BYTES"
+                tensor = classify(tensor, spec, classes, batch_axis=self._signature.batch_axis)
             if binary:
                 blobs.append(write_binary(tensor))
                 outputs.append(
@@ -60,14 +66,17 @@ class ResponseEncoder:
             text = _encode(response)
         return (b"".join([text, *blobs]), len(text)) if blobs else (text, None)
 
-    def _wanted(self, envelope: Envelope[Any]) -> list[tuple[str, bool]]:
+    def _wanted(self, envelope: Envelope[Any]) -> list[tuple[str, bool, int]]:
+        """Each output to send: its name, whether in binary, and how many classes in place of its values."""
         binary = envelope.parameters is not None and envelope.parameters.binary_data_output
         if not envelope.outputs:
-            return [(name, binary) for name in self._datatypes]
-        choices = [
-            (output.name, output.parameters and output.parameters.binary_data) for output in envelope.outputs
-        ]
-        return [(name, binary if choice is None else bool(choice)) for name, choice in choices]
+            return [(name, binary, 0) for name in self._datatypes]
+        wanted = []
+        for output in envelope.outputs:
+            options = output.parameters or _NO_PARAMETERS
+            choice = options.binary_data
+            wanted.append((output.name, binary if choice is None else choice, options.classification))
+        return wanted
 
 
 def _texts(name: str, tensor: Tensor) -> list[str]:

@@ -1,7 +1,7 @@
 """Protobuf message classes built from hand-written tables, with no generated code.
 
 tritonclient, kserve and mlserver each register the protocol's names in protobuf's default pool, where a
-second copy is an error. These classes live in a private pool, so Duetime can share a process with any of them.
+second copy is an error. These classes live in a private pool, so they can share a process with any of them.
 
     COMMON = Schema(
         "shop",
