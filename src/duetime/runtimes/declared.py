@@ -1,8 +1,8 @@
-"""A model's tensors as its config.pbtxt declares them, which is how its clients already send and read them."""
+"""A model's tensors as its config.pbtxt declares them, which is how its clients send and read them."""
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from duetime.errors import Failed, SetupError, quoted
 from duetime.protocol.layout import listed, shortened
@@ -101,7 +101,7 @@ def _fit(
         raise SetupError(f"{where} is not in the model; use one of its {side}s: {shortened(listed(specs))}")
     if tensor.datatype not in (None, spec.datatype):
         raise SetupError(
-            f"{where} is declared {tensor.datatype}, but the model's is {spec.datatype}; correct its data_type"
+            f"{where} is declared {tensor.datatype}, but the model's is {spec.datatype}; correct data_type"
         )
     spec = replace(spec, labels=tensor.labels)
     if tensor.dims is None:
@@ -115,7 +115,7 @@ def _fit(
     if shape is None or (batched and shape[0] != -1):
         raise SetupError(
             f"{where} is declared {list(inner)}{' with its batch axis' * batched}, but the model's is "
-            f"{spec.listed_shape}; correct its dims, or set max_batch_size {'to' if batched else 'above'} 0"
+            f"{spec.listed_shape}; correct its dims, which omit the batch axis if max_batch_size is above 0"
         )
     if inner == outer:
         return replace(spec, shape=shape), None
@@ -143,6 +143,12 @@ class _DeclaredRuntime:
         outward: dict[str, _Reshape],
     ) -> None:
         self.signature = signature
+        self.platform, self.description = runtime.platform, runtime.description
+        self.threads, self.on_gpu, self.may_run_inline = (
+            runtime.threads,
+            runtime.on_gpu,
+            runtime.may_run_inline,
+        )
         self._runtime = runtime
         self._inward = inward
         self._outward = outward
@@ -150,8 +156,15 @@ class _DeclaredRuntime:
         differs = inward or outward or len(signature.outputs) < len(runtime.signature.outputs)
         self.run = self._run if differs else runtime.run
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._runtime, name)
+    @property
+    def ready(self) -> bool:
+        return self._runtime.ready
+
+    def wait_ready(self, timeout_s: float) -> bool:
+        return self._runtime.wait_ready(timeout_s)
+
+    def close(self) -> None:
+        self._runtime.close()
 
     def rehearse_with(self, inputs: Tensors | None) -> None:
         self._runtime.rehearse_with(inputs and self._for_model(inputs))

@@ -1,4 +1,4 @@
-"""A file in protobuf's text format, with what protobuf's parser does not tell: which fields it has, and where.
+"""A file in protobuf's text format, with what protobuf's parser does not tell: its fields and their lines.
 
 That parser can pass over unknown fields, but it does not name them, and it stumbles on a list of messages
 with no colon before it. So they are found here and blanked out, and it reads the rest strictly.

@@ -162,7 +162,7 @@ class _SettingsReader:
         where = self._file.where("instance_group")
         if any(min([group.count, *group.gpus]) < 0 for group in groups):
             raise SetupError(f"{where}: expected count and gpus of 0 or more")
-        kinds = {_KIND_GPU if group.kind == _KIND_AUTO and group.gpus else group.kind for group in groups}
+        kinds = {group.kind for group in groups}
         if kinds == {_KIND_CPU}:
             self.settings["device"] = "cpu"
             self._ignore("instance_group.gpus")
@@ -172,7 +172,7 @@ class _SettingsReader:
                 groups = [group for group in groups if group.kind != _KIND_CPU]
             if kinds - {_KIND_AUTO, _KIND_GPU, _KIND_CPU}:
                 self._ignore("instance_group.kind")
-            if kinds == {_KIND_GPU} or any(group.kind == _KIND_GPU for group in groups):
+            if _KIND_GPU in kinds:
                 self.settings["device"] = "gpu"
             if all(group.gpus for group in groups):
                 self.settings["gpus"] = tuple(sorted({gpu for group in groups for gpu in group.gpus}))

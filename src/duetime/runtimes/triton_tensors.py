@@ -9,7 +9,8 @@ from duetime.runtimes.declared import Declared, DeclaredTensor, reshape_fits
 from duetime.runtimes.pbtxt import Pbtxt, read_text
 from duetime.tensors import MAX_RANK
 
-MAX_LABEL_BYTES = 16 * 2**20  # of all a model's label files together
+MAX_LABEL_BYTES = 16 * 2**20
+MAX_LABEL_FILES = 64
 
 
 def read_declared(file: Pbtxt) -> Declared:
@@ -80,7 +81,8 @@ def _labels(folder: Path, name: str, seen: dict[Path, tuple[str, ...]]) -> tuple
             f"label_filename {quoted(name)} is not inside the model's folder; copy the file there"
         )
     if path not in seen:
-        left = MAX_LABEL_BYTES - sum(len(label) + 1 for labels in seen.values() for label in labels)
-        text = read_text(path, max(left, 0)).rstrip("\n")
+        if len(seen) == MAX_LABEL_FILES:
+            raise SetupError(f"a model has at most {MAX_LABEL_FILES} label files; share them between outputs")
+        text = read_text(path, MAX_LABEL_BYTES).rstrip("\n")
         seen[path] = tuple(text.split("\n")) if text else ()
     return seen[path]
