@@ -1,0 +1,156 @@
+"""The caller's side of the protocol: an infer request out, and an answer or an error back."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import cast
+
+import msgspec
+import numpy as np
+
+from duetime import errors
+from duetime.errors import Failed, Invalid, RequestError, one_line, quoted
+from duetime.protocol.binary_tensors import read_binary, write_binary
+from duetime.protocol.json_tensors import JsonReader, wrap_non_finite
+from duetime.protocol.layout import Layout
+from duetime.protocol.statuses import HTTP_STATUS
+from duetime.tensors import DTYPES, Shape, Signature, Tensor, Tensors, TensorSpec
+
+MAX_MESSAGE = 2000
+
+_BY_CODE = {
+    kind.code: kind for kind in RequestError.__subclasses__() if getattr(kind, "code", None) in HTTP_STATUS
+}
+_BY_STATUS = {HTTP_STATUS[code]: kind for code, kind in _BY_CODE.items()} | {
+    407: errors.Unauthenticated,
+    408: errors.Expired,
+    414: errors.TooLarge,
+    431: errors.TooLarge,
+    501: errors.Unsupported,
+    502: errors.Unavailable,
+}
+_MARKUP = re.compile(r"<(head|style|script)\b.*?</\1>|<[^<>]*>", re.DOTALL | re.IGNORECASE)
+
+
+class _Binary(msgspec.Struct, gc=False):
+    binary_data_size: int | None = None
+
+
+class _Tensor(msgspec.Struct, gc=False):
+    name: str
+    datatype: str
+    shape: Shape
+    parameters: _Binary | None = None
+    data: msgspec.Raw | msgspec.UnsetType = msgspec.UNSET
+
+
+class _Response(msgspec.Struct, gc=False):
+    outputs: list[_Tensor]
+    model_version: str | None = None
+
+
+class _Listed(msgspec.Struct):
+    name: str
+    datatype: str
+
+
+class _Metadata(msgspec.Struct):
+    inputs: list[_Listed] | None = None
+
+
+_encode = msgspec.json.Encoder().encode
+_decode_response = msgspec.json.Decoder(_Response).decode
+
+
+def encode_request(
+    inputs: Iterable[tuple[str, str, Tensor]], outputs: Sequence[str], priority: int, request_id: str | None
+) -> tuple[bytes, int]:
+    """The body, and the length of its JSON. Each input is a name, a datatype and a tensor of that type."""
+    listed, blobs = [], []
+    parameters: dict[str, object] = {"binary_data_output": True}
+    envelope: dict[str, object] = {"parameters": parameters}
+    if outputs:
+        envelope["outputs"] = [{"name": name, "parameters": {"binary_data": True}} for name in outputs]
+    if priority:
+        parameters["priority"] = priority
+    if request_id is not None:
+        envelope["id"] = request_id
+    try:
+        for name, datatype, tensor in inputs:
+            blobs.append(write_binary(tensor))
+            listed.append(_Tensor(name, datatype, tensor.shape, _Binary(len(blobs[-1]))))
+        envelope["inputs"] = listed
+        text = _encode(envelope)
+    except UnicodeEncodeError as error:
+        raise Invalid(f"{quoted(error.object)} cannot be written in UTF-8; remove its surrogates") from None
+    return b"".join([text, *blobs]), len(text)
+
+
+def decode_answer(body: bytes, json_length: bytes | None) -> tuple[Tensors, str | None]:
+    """Writable outputs, and the version that gave them. Some servers send JSON, whatever they are asked."""
+    try:
+        offset = (0 if json_length is None else int(json_length)) or len(body)
+        try:
+            response = _decode_response(body[:offset])
+        except msgspec.DecodeError:
+            response = _decode_response(wrap_non_finite(body[:offset]))
+        tensors: Tensors = {}
+        for output in response.outputs:
+            layout = _layout(output.name, output.datatype, output.shape)
+            if output.parameters is not None and (size := output.parameters.binary_data_size) is not None:
+                if not 0 <= size <= len(body) - offset:
+                    raise layout.mismatch(f"{size} bytes, as binary_data_size says", str(len(body) - offset))
+                part = memoryview(body)[offset : offset + size]
+                data = bytes(part) if layout.dtype.kind == "O" else cast(bytes, bytearray(part))
+                tensors[output.name] = read_binary(data, layout)
+                offset += size
+            elif output.data is not msgspec.UNSET:
+                tensors[output.name] = np.array(JsonReader(layout).read(output.data))
+            else:
+                raise layout.mismatch("data or binary_data_size", "neither")
+    except (Invalid, ValueError, RecursionError) as error:
+        raise not_the_protocol(re.sub("^input ", "output ", one_line(error))) from None
+    return tensors, response.model_version
+
+
+@lru_cache(maxsize=1024)
+def _layout(name: str, datatype: str, shape: Shape) -> Layout:
+    if datatype not in DTYPES:
+        raise Failed(
+            f"output {quoted(name)} is {quoted(datatype)}, which NumPy lacks; leave it out of outputs"
+        )
+    return Layout(Signature([TensorSpec(name, datatype, None)], []), name, datatype, shape)
+
+
+def decode_datatypes(metadata: bytes) -> dict[str, str]:
+    """The datatype of each input that a model lists."""
+    try:
+        listed = msgspec.json.decode(metadata, type=_Metadata).inputs
+    except (ValueError, RecursionError) as error:
+        raise not_the_protocol(one_line(error)) from None
+    return {spec.name: spec.datatype for spec in listed or ()}
+
+
+def decode_error(status: int, body: bytes) -> RequestError:
+    """By its code if it is a node's; by its status if it is another server's or a proxy's."""
+    code = message = None
+    with contextlib.suppress(ValueError, RecursionError):
+        fields = msgspec.json.decode(body, type=dict)
+        code, message = fields.get("code"), fields.get("error") or fields.get("detail")
+    if isinstance(code, str) and isinstance(message, str) and code in _BY_CODE:
+        return _BY_CODE[code](_printable(message))
+    if not isinstance(message, str):
+        message = _MARKUP.sub(" ", body[: 8 * MAX_MESSAGE].decode(errors="replace"))
+    kind = _BY_STATUS.get(status, Invalid if 400 <= status < 500 else Failed)
+    cause = _printable(message) or "it gave no reason; see its log"
+    return kind(f"the server replied with status {status}: {cause}")
+
+
+def not_the_protocol(cause: str) -> Failed:
+    return Failed(f"the reply does not follow the Open Inference Protocol ({cause}); check the address")
+
+
+def _printable(text: str) -> str:
+    line = " ".join(text[: 8 * MAX_MESSAGE].split())[:MAX_MESSAGE]
+    return line if line.isprintable() else "".join(filter(str.isprintable, line))

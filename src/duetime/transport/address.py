@@ -1,0 +1,56 @@
+"""Where a server listens, as a caller writes it."""
+
+import ssl
+from dataclasses import dataclass
+from os import PathLike
+from urllib.parse import quote, urlsplit
+
+from duetime.errors import one_line, quoted
+
+_FORMS = "http://HOST:PORT, https://HOST:PORT, HOST:PORT or unix:/PATH"
+_PORTS = {"http": 80, "https": 443}
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    url: str
+    host: str = "localhost"
+    port: int = 0
+    authority: str = "localhost"
+    prefix: str = ""
+    """The path under which a proxy offers the routes."""
+    unix_path: str | None = None
+    tls: ssl.SSLContext | None = None
+
+
+def parse_address(text: str, ca: str | PathLike[str] | None = None) -> Address:
+    """`ca` is a PEM file of the authorities to trust, in place of the system's."""
+    text = text.strip()
+    secure = text.lower().startswith("https://")
+    if ca is not None and not secure:
+        raise ValueError("ca is given, but the address does not use TLS; start it with https://")
+    if text.startswith("unix:") and not text[5:].isdigit():
+        if not (path := text[5:].removeprefix("//")) or "\0" in path:
+            raise ValueError(f"expected a socket's path after unix:, got {quoted(text)}")
+        return Address(text, unix_path=path)
+    if "@" in text or "?" in text:
+        raise ValueError("an address takes no user, password or query; give a key on its own")
+    try:
+        parts = urlsplit(text if "://" in text else f"http://{text}")
+        host = (parts.hostname or "").encode("idna").decode()
+        port = _PORTS.get(parts.scheme) if parts.port is None and "://" in text else parts.port
+    except ValueError:
+        host, port = "", None
+    if not (host and port and parts.scheme in _PORTS and text.isprintable()) or " " in host:
+        raise ValueError(f"expected an address as {_FORMS}, got {quoted(text)}")
+    authority = (f"[{host}]" if ":" in host else host) + ("" if parts.port is None else f":{port}")
+    prefix = quote(parts.path.rstrip("/"), safe="/%:")
+    url = f"{parts.scheme}://{authority}{prefix}"
+    return Address(url, host, port, authority, prefix, tls=_tls(ca) if secure else None)
+
+
+def _tls(ca: str | PathLike[str] | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca)
+    except OSError as error:
+        raise ValueError(f"cannot use {ca} as ca ({one_line(error)}); give a PEM file's path") from None

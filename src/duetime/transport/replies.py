@@ -1,0 +1,116 @@
+"""Bytes in, one reply out. It adds to httptools the limits and the cases that httptools leaves open."""
+
+from dataclasses import dataclass
+
+import httptools
+
+from duetime.config.units import format_size
+from duetime.errors import RequestError, TooLarge, one_line
+from duetime.protocol.compression import decompress
+from duetime.transport.outgoing import Dropped
+
+MAX_REPLY = 2**30  # before and after decompression
+MAX_REPLY_HEAD = 64 * 2**10
+MAX_REPLY_FRAMING = 16 * 2**20  # chunk sizes, extensions and trailers together
+
+
+class BadReply(ConnectionError):
+    """What came is not a whole HTTP reply."""
+
+
+@dataclass(slots=True)
+class Reply:
+    status: int
+    headers: dict[bytes, bytes]
+    """Names are in lower case."""
+    body: bytes
+
+
+class ReplyReader:
+    """Reads the replies of one connection. After an exception, or once it is not `reusable`, close that."""
+
+    def __init__(self) -> None:
+        self.reusable = False
+        self._parser = httptools.HttpResponseParser(self)
+        self._reset()
+
+    def _reset(self) -> None:
+        self._headers: dict[bytes, bytes] = {}
+        self._parts: list[bytes] = []
+        self._status = self._fed = self._size = 0  # the status is 0 until the head is whole
+        self._complete = False
+
+    def feed(self, data: bytes) -> Reply | None:
+        if not self._status and len(data) > (room := MAX_REPLY_HEAD - self._fed):
+            self._parse(data[:room])
+            if not self._status:
+                raise BadReply(f"the reply's head is over {format_size(MAX_REPLY_HEAD)}")
+            data = data[room:]
+        self._parse(data)
+        if self._size > MAX_REPLY:
+            raise _too_large()
+        if self._complete:
+            return self._take()
+        if self._fed - self._size > MAX_REPLY_FRAMING:
+            raise BadReply(f"the reply's chunk sizes and trailers are over {format_size(MAX_REPLY_FRAMING)}")
+        if self._status and int(self._headers.get(b"content-length", b"0").strip()[-20:]) > MAX_REPLY:
+            raise _too_large()
+        return None
+
+    def closed(self, *, cleanly: bool) -> Reply:
+        """The connection has ended, which is how a reply of no stated length ends."""
+        self.reusable = False
+        if not self._fed:
+            raise Dropped
+        framed = b"content-length" in self._headers or b"transfer-encoding" in self._headers
+        if framed or not (self._status and cleanly):
+            raise BadReply("the server closed the connection in the middle of its reply")
+        return self._take()
+
+    def on_message_begin(self) -> None:
+        if self._complete:
+            raise BadReply("a second reply to one request")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self._status:  # otherwise it is a trailer, and must not pass for a header
+            name, headers = name.lower(), self._headers
+            headers[name] = b"%b, %b" % (headers[name], value) if name in headers else value
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        if status >= 200:
+            self._status, self.reusable = status, self._parser.should_keep_alive()
+        else:
+            self._headers = {}
+
+    def on_body(self, part: bytes) -> None:
+        self._parts.append(part)
+        self._size += len(part)
+
+    def on_message_complete(self) -> None:
+        self._complete = bool(self._status)
+
+    def _parse(self, data: bytes) -> None:
+        self._fed += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self.reusable = False
+            if not self._complete:
+                raise BadReply(f"the reply is not HTTP/1.1 ({one_line(error)})") from None
+
+    def _take(self) -> Reply:
+        reply = Reply(self._status, self._headers, b"".join(self._parts))
+        self._reset()
+        if reply.body and (coding := reply.headers.get(b"content-encoding")):
+            try:
+                reply.body = decompress(reply.body, coding, MAX_REPLY)
+            except TooLarge:
+                raise _too_large() from None
+            except RequestError as error:
+                raise BadReply(f"the reply cannot be decompressed ({error})") from None
+        return reply
+
+
+def _too_large() -> TooLarge:
+    return TooLarge(f"the reply is over {format_size(MAX_REPLY)}; ask for fewer rows or outputs")
