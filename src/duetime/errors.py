@@ -49,6 +49,10 @@ class Refused(RequestError):
     code = "refused"
 
 
+class TooSlow(Refused):
+    """It would be late even on an idle node."""
+
+
 class Expired(RequestError):
     code = "expired"
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from duetime.tensors import DTYPES
 
@@ -63,7 +64,7 @@ class Reply:
 class Node:
     def __init__(self, process, folder):
         self.process = process
-        self.port = None
+        self.port = self.grpc_address = None
         self._folder = folder
 
     @property
@@ -81,9 +82,13 @@ class Node:
     def wait_until_ready(self):
         def announced():
             assert self.process.poll() is None, self.stderr
-            return re.search(r"ready on http://\S+:(\d+)\n", self.stdout)
+            return re.search(r"ready on (.*)\n", self.stdout)
 
-        self.port = int(wait_for(announced, 200)[1])
+        places = wait_for(announced, 200)[1]
+        if http := re.search(r"https?://\S+:(\d+)", places):
+            self.port = int(http[1])
+        if grpc := re.search(r"gRPC \S+:(\d+)", places):
+            self.grpc_address = f"127.0.0.1:{grpc[1]}"
 
     def call(self, method, path, body=None, headers=None):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
@@ -93,6 +98,20 @@ class Node:
 
     def get(self, path):
         return self.call("GET", path)
+
+    def post(self, path, body=None, headers=None):
+        return self.call("POST", path, body, headers)
+
+    def index(self):
+        """(name, version) -> (state, reason)."""
+        entries = self.post("/v2/repository/index").json
+        return {(entry["name"], entry["version"]): (entry["state"], entry["reason"]) for entry in entries}
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels, as Prometheus's own parser reads them."""
+        families = text_string_to_metric_families(self.get("/metrics").body.decode())
+        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def infer(self, model, *inputs, deadline=None, **fields):
         headers = {"Duetime-Deadline": deadline} if deadline else {}
@@ -106,7 +125,8 @@ def serving(*arguments, port=0, wait=True, prefix=(), **popen):
     """Run a node for the length of a `with`. With `wait=False`, give a port, and wait for it yourself."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        command = [*prefix, *COMMAND, "serve", *map(str, arguments), "--port", str(port)]
+        command = [*prefix, *COMMAND, "serve", *map(str, arguments)]
+        command += [] if port is None else ["--port", str(port)]
         with (folder / "stdout").open("w") as stdout, (folder / "stderr").open("w") as stderr:
             process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, **popen

@@ -19,6 +19,9 @@ class FakeTransport:
         assert not (self.eof or self.closed)
         self.written += data
 
+    def can_write_eof(self):
+        return True
+
     def write_eof(self):
         self.eof = True
 

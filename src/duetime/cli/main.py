@@ -9,9 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from duetime import __version__
 from duetime.cli.serve import serve
 from duetime.errors import SetupError
+from duetime.node.logs import set_up_logs
+from duetime.version import __version__
 
 # Typer does not export this class, and takes it from Click or from its own copy, by version.
 UsageError: Any = typer.BadParameter.__base__
@@ -35,19 +36,11 @@ def _options(
     """Duetime serves machine-learning models on a deadline."""
 
 
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return f"{record.levelname.lower()}: {super().format(record)}"
-
-
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class label must not stop a node whose locale is ASCII
         sys.stdout.reconfigure(errors="backslashreplace")
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
+    set_up_logs("text")
     log = logging.getLogger("duetime")
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
     try:
         status = app(sys.argv[1:] or ["--help"], prog_name="duetime", standalone_mode=False) or 0
     except UsageError as error:

@@ -2,14 +2,23 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from duetime.config.load import load_settings
+from duetime.node.logs import set_up_logs
+
+_MODELS, _NETWORK, _ACCESS, _OBSERVING = "Models", "Network", "Keys and TLS", "Observing"
+
+
+def _option(panel: str, metavar: str, meaning: str, default: str | bool = False) -> Any:
+    """Every flag is None unless given, so that it does not hide the configuration file's value."""
+    return typer.Option(metavar=metavar, help=meaning, show_default=default, rich_help_panel=panel)
 
 
 def serve(
+    context: typer.Context,
     models: Annotated[
         list[str] | None,
         typer.Argument(
@@ -18,28 +27,42 @@ def serve(
             show_default=False,
         ),
     ] = None,
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML configuration file.")] = None,
+    config: Annotated[Path | None, _option(_MODELS, "FILE", "A TOML configuration file.")] = None,
     deadline: Annotated[
-        str | None,
-        typer.Option(
-            metavar="DURATION", help="The time a request may take, such as 20ms.", show_default="none"
-        ),
+        str | None, _option(_MODELS, "DURATION", "The time a request may take, such as 20ms.", "none")
     ] = None,
-    max_batch: Annotated[
-        int | None, typer.Option(metavar="N", help="The most rows in one batch.", show_default="64")
+    max_batch: Annotated[int | None, _option(_MODELS, "N", "The most rows in one batch.", "64")] = None,
+    workers: Annotated[int | None, _option(_MODELS, "N", "Processes, each with its own cores.", "1")] = None,
+    cache: Annotated[
+        str | None, _option(_MODELS, "DIR", "Where to keep optimised graphs, or none.", "~/.cache/duetime")
     ] = None,
     host: Annotated[
-        str | None,
-        typer.Option(metavar="ADDRESS", help="The address to listen on.", show_default="127.0.0.1"),
+        str | None, _option(_NETWORK, "ADDRESS", "The address to listen on.", "127.0.0.1")
     ] = None,
-    port: Annotated[
-        int | None, typer.Option(metavar="N", help="The HTTP port; 0 picks a free one.", show_default="8000")
+    port: Annotated[int | None, _option(_NETWORK, "N", "The HTTP port; 0 picks a free one.", "8000")] = None,
+    grpc_port: Annotated[int | None, _option(_NETWORK, "N", "The gRPC port.", "no gRPC")] = None,
+    socket: Annotated[
+        str | None, _option(_NETWORK, "PATH", "A Unix socket for HTTP. Give --port too, to have both.")
+    ] = None,
+    api_key_file: Annotated[
+        str | None,
+        _option(_ACCESS, "FILE", "Keys that callers must send, one a line. Or set DUETIME_API_KEY."),
+    ] = None,
+    admin_key_file: Annotated[
+        str | None, _option(_ACCESS, "FILE", "Keys for load and unload. Or set DUETIME_ADMIN_KEY.")
+    ] = None,
+    tls_cert: Annotated[str | None, _option(_ACCESS, "FILE", "A certificate chain, in PEM form.")] = None,
+    tls_key: Annotated[str | None, _option(_ACCESS, "FILE", "Its private key.")] = None,
+    log_format: Annotated[str | None, _option(_OBSERVING, "FORMAT", "text or json.", "text")] = None,
+    otlp_endpoint: Annotated[
+        str | None, _option(_OBSERVING, "URL", "An OpenTelemetry collector, to send traces to.")
     ] = None,
 ) -> None:
     """Serve models over the Open Inference Protocol."""
-    settings = load_settings(
-        models or [], config, deadline=deadline, max_batch=max_batch, host=host, port=port
-    )
+    set_up_logs((log_format or "text").lower())
+    flags = {name: value for name, value in context.params.items() if name not in ("models", "config")}
+    settings = load_settings(models or [], config, **flags)
+    set_up_logs(settings.server.log_format)
     # Unless told before its import, NumPy starts a thread for every core of the host. The node needs none.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from duetime.node.node import serve as run_node

@@ -1,14 +1,25 @@
 """Joins the configuration file and the flags. A model's own key beats a flag, which beats `[defaults]`."""
 
-import codecs
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from duetime.config.keys import DEFAULT_KEYS, MODEL_KEYS, SERVER_KEYS, Keys, known_keys, read_key, read_table
+from duetime.config.key_files import read_keys
+from duetime.config.keys import (
+    DEFAULT_KEYS,
+    FOLDER_KEYS,
+    MODEL_KEYS,
+    PATH_FIELDS,
+    SERVER_KEYS,
+    Keys,
+    known_keys,
+    read_key,
+    read_table,
+)
 from duetime.config.settings import ModelSettings, NodeSettings, ServerSettings, Source
+from duetime.config.text_files import read_text
 from duetime.errors import SetupError, one_line, quoted
 
 if sys.version_info >= (3, 11):
@@ -16,7 +27,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-MAX_FILE_BYTES = 2**20
+KEY_VARIABLES = {"api_keys": "DUETIME_API_KEY", "admin_keys": "DUETIME_ADMIN_KEY"}
 
 
 def load_settings(models: Sequence[str], config: Path | None, **flags: object) -> NodeSettings:
@@ -24,11 +35,43 @@ def load_settings(models: Sequence[str], config: Path | None, **flags: object) -
     tables = known_keys(_read_toml(config), ("server", "defaults", "models"), str(config)) if config else {}
     server = read_table(tables.get("server", {}), SERVER_KEYS, f"{config}: [server]")
     defaults = read_table(tables.get("defaults", {}), DEFAULT_KEYS, f"{config}: [defaults]")
-    server |= _read_flags(flags, SERVER_KEYS)
+    server = _with_paths(server, config.parent if config else Path())
+    server |= _with_paths(_read_flags(flags, SERVER_KEYS), Path())
     defaults |= _read_flags(flags, DEFAULT_KEYS)
     sources = _read_models(tables.get("models", {}), defaults, config) if config else []
-    sources += [Source(location, ModelSettings(**defaults)) for location in models]
-    return NodeSettings(ServerSettings(**server), sources)
+    sources += [_source(location, defaults) for location in models]
+    return NodeSettings(_server(server), sources)
+
+
+def read_model_file(path: Path) -> dict[str, Any]:
+    """The duetime.toml in a model's folder, which holds what its table in a configuration file could."""
+    return read_table(_read_toml(path), FOLDER_KEYS, f"{path}")
+
+
+def _server(fields: dict[str, Any]) -> ServerSettings:
+    if ("tls_cert" in fields) != ("tls_key" in fields):
+        raise SetupError("TLS needs both a certificate and its key; give --tls-cert and --tls-key")
+    if "unix_socket" in fields and not fields.keys() & {"host", "port"}:
+        fields["port"] = None
+    for name, variable in KEY_VARIABLES.items():
+        fields[name] = read_keys(variable, fields.get(name))
+    fields.setdefault("cache", _default_cache())
+    return ServerSettings(**fields)
+
+
+def _default_cache() -> Path | None:
+    if chosen := os.environ.get("DUETIME_CACHE"):
+        return None if chosen.lower() == "none" else _expanded(Path(), chosen)
+    folder = _expanded(Path(), os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "duetime"
+    return folder if folder.is_absolute() else None  # a user with no home
+
+
+def _with_paths(fields: dict[str, Any], base: Path) -> dict[str, Any]:
+    return fields | {name: _expanded(base, fields[name]) for name in PATH_FIELDS if fields.get(name)}
+
+
+def _expanded(base: Path, path: str) -> Path:
+    return base / os.path.expanduser(path)  # noqa: PTH111 (Path's raises)
 
 
 def _read_flags(flags: dict[str, object], keys: Keys) -> dict[str, Any]:
@@ -49,26 +92,20 @@ def _read_models(tables: object, defaults: dict[str, Any], config: Path) -> list
         if location is None:
             raise SetupError(f'{where} needs a path, such as path = "{name}.onnx"')
         if "://" not in location:
-            location = str(config.parent / os.path.expanduser(location))  # noqa: PTH111 (Path's raises)
-        sources.append(Source(location, ModelSettings(**defaults | fields), name))
+            location = str(_expanded(config.parent, location))
+        sources.append(_source(location, defaults, name, fields))
     return sources
+
+
+def _source(
+    location: str, defaults: dict[str, Any], name: str | None = None, own: dict[str, Any] | None = None
+) -> Source:
+    settings, traffic = Source(location, ModelSettings()).layered(defaults, own or {})
+    return Source(location, settings, name, traffic, own or {})
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise SetupError(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise SetupError(f"{path} is over 1MiB; --config takes a TOML file")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise SetupError(f"{path}: line {line} is not UTF-8 text; save the file as UTF-8") from None
-    try:
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        return tomllib.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path} is not valid TOML: {one_line(error)}") from None

@@ -1,9 +1,11 @@
 """What a node can be told, with the defaults. `keys.py` maps the file's keys onto these fields."""
 
 import socket
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
+
+from duetime.errors import SetupError
 
 SECOND_NS = 10**9
 
@@ -81,6 +83,18 @@ class Source:
     location: str
     settings: ModelSettings
     name: str | None = None
+    traffic: Traffic = field(default_factory=Traffic)
+    own: dict[str, Any] = field(default_factory=dict)
+    """The fields that its own table sets, which are already in `settings` and `traffic`."""
+
+    def layered(self, below: dict[str, Any], above: dict[str, Any]) -> tuple[ModelSettings, Traffic]:
+        """With more fields: some that its own table overrides, and some that override it."""
+        fields = below | self.own | above
+        of_traffic = {name: fields.pop(name) for name in vars(self.traffic) if name in fields}
+        traffic = replace(self.traffic, **of_traffic)
+        if traffic.shadow in traffic.canary:
+            raise SetupError(f"version {traffic.shadow} cannot be both a canary and the shadow; choose one")
+        return replace(self.settings, **fields), traffic
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,47 @@
 """What start-up tells the operator about a model."""
 
+import ipaddress
 import json
 import shlex
 import tempfile
+from collections.abc import Sequence
+from hashlib import blake2b
 from pathlib import Path
 from urllib.parse import quote
 
+from duetime.config.settings import ServerSettings
 from duetime.config.units import format_duration
 from duetime.serving.loading import LoadedModel
 from duetime.serving.made_up import plain_inputs
 from duetime.tensors import Tensor, TensorSpec
+from duetime.transport.listeners import Addresses
 
 MAX_INLINE_BODY = 1000  # a longer example goes into a file
 MAX_LISTED_CLASSES = 10
 
 
 class Banner:
-    def __init__(self, host: str, port: int) -> None:
-        reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        self.listening_on, self._url = _url(host, port), _url(reachable, port)
+    def __init__(self, settings: ServerSettings, addresses: Addresses) -> None:
+        self._needs_key = bool(settings.api_keys)
+        if addresses.port is None:
+            self._url, self._options = "http://localhost", ["--unix-socket", str(addresses.unix_socket)]
+        else:
+            reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(addresses.host, addresses.host)
+            self._url = _url(settings, reachable, addresses.port)
+            self._options = []
+            if settings.tls_cert is not None and ipaddress.ip_address(reachable).is_loopback:
+                self._options = [
+                    "--insecure"
+                ]  # a certificate seldom names loopback, and no network is crossed
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
-    def describe(self, model: LoadedModel) -> str:
+    def describe(self, instances: Sequence[LoadedModel]) -> str:
+        model = instances[0]
         runtime, budget_ns = model.runtime, model.found.settings.budget_ns
         threads = f"{runtime.threads} thread{'s' * (runtime.threads > 1)}"
+        if (asked := model.found.settings.instances) > 1:
+            threads = f"{len(instances)} instance{'s' * (len(instances) > 1)} of {threads}"
+            threads += f" (no more of the {asked} asked for could run at once)" * (len(instances) < asked)
         facts = [("input", _tensor(spec)) for spec in runtime.signature.inputs.values()]
         facts += [("output", _tensor(spec)) for spec in runtime.signature.outputs.values()]
         facts += [
@@ -65,21 +83,32 @@ class Banner:
             for name, spec in signature.inputs.items()
         ]
         body = json.dumps({"inputs": inputs}, separators=(",", ":"))
-        words = ["curl", f"{self._url}/v2/models/{quote(model.found.name, safe='')}/infer"]
+        words = [*self._options, f"{self._url}/v2/models/{quote(model.found.name, safe='')}/infer"]
         if too_slow(model) or len(body) > 100 * MAX_INLINE_BODY:  # reading that much JSON takes milliseconds
             words += ["-H", "Duetime-Deadline: none"]
         if len(body) > MAX_INLINE_BODY:
             try:
-                body = f"@{self._save(body)}"
+                body = f"@{self._save(model.found.name, body)}"
             except OSError:
                 return None
-        return shlex.join([*words, "-d", body])
+        key = ' -H "Authorization: Bearer $DUETIME_API_KEY"' * self._needs_key
+        return f"curl{key} {shlex.join([*words, '-d', body])}"
 
-    def _save(self, body: str) -> Path:
+    def _save(self, name: str, body: str) -> Path:
         self._folder = self._folder or tempfile.TemporaryDirectory(prefix="duetime-")
-        with tempfile.NamedTemporaryFile("w", dir=self._folder.name, suffix=".json", delete=False) as file:
-            file.write(body)
-        return Path(file.name)
+        path = Path(self._folder.name, f"{blake2b(name.encode(), digest_size=6).hexdigest()}.json")
+        path.write_text(body)
+        return path
+
+
+def listening_on(settings: ServerSettings, addresses: Addresses) -> str:
+    places = [] if addresses.port is None else [_url(settings, addresses.host, addresses.port)]
+    if addresses.unix_socket is not None:
+        places.append(f"unix:{addresses.unix_socket}")
+    if addresses.grpc_port is not None:
+        places.append(f"gRPC {_url(settings, addresses.host, addresses.grpc_port).partition('//')[2]}")
+    workers = f", with {settings.workers} workers" * (settings.workers > 1)
+    return " and ".join(places) + workers
 
 
 def too_slow(model: LoadedModel) -> str | None:
@@ -94,8 +123,9 @@ def too_slow(model: LoadedModel) -> str | None:
     )
 
 
-def _url(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+def _url(settings: ServerSettings, host: str, port: int) -> str:
+    scheme = "https" if settings.tls_cert else "http"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def _tensor(spec: TensorSpec) -> str:

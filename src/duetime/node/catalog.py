@@ -1,49 +1,94 @@
-"""The models of a node by name, and the state of those that do not serve."""
+"""The versions that a worker serves, by name; and why the others are missing."""
 
-from collections.abc import Iterable
+import random
+from collections.abc import Callable, Mapping
 
 from duetime.errors import NotFound, Unavailable, quoted
-from duetime.request import Answerer
+from duetime.node.orders import Arrangement, Troubles
+from duetime.serving.shadow import Shadow
+from duetime.serving.traffic import Split
+from duetime.serving.version import Version
 
 MAX_LISTED = 20
 
+Headers = Mapping[bytes, bytes]
+
+
+class Model:
+    """The versions of one name."""
+
+    def __init__(self, name: str, arrangement: Arrangement, versions: dict[str, Version]) -> None:
+        self.name, self.arrangement, self.versions = name, arrangement, versions
+        traffic, stable = arrangement.traffic, arrangement.stable
+        self._sticky_header = traffic.sticky_header.encode()
+        self._split = None
+        if stable is not None and stable in versions:
+            self._split = Split(name, stable, traffic.canary, versions, random.random)
+        self.varies = self._split is not None and self._split.varies
+
+    def choose(self, headers: Headers) -> Version:
+        assert self._split is not None
+        return self.versions[self._split.choose(headers.get(self._sticky_header))]
+
+    def get(self, version: str | None) -> Version:
+        """The version named, or else the stable one."""
+        arrangement = self.arrangement
+        if found := self.versions.get(version or arrangement.stable or ""):
+            return found
+        if version is None or not self.versions:
+            error = NotFound if arrangement.unloaded else Unavailable
+            raise error(f"model {self.name!r} {arrangement.absent_because}")
+        if any(order.found.version == version for order in arrangement.serving):
+            raise Unavailable(f"version {version} of model {self.name!r} is loading; retry shortly")
+        served = ", ".join(sorted(self.versions, key=int))
+        raise NotFound(f"model {self.name!r} has no version {quoted(version)}; it serves version {served}")
+
+    def trouble(self) -> str | None:
+        if len(self.versions) < len(self.arrangement.serving):
+            return f"model {self.name!r} is loading in a restarted worker"
+        taking_requests = (each for v, each in self.versions.items() if v != self.arrangement.traffic.shadow)
+        return (
+            None
+            if all(each.model.ready for each in taking_requests)
+            else f"model {self.name!r} is restarting"
+        )
+
 
 class Catalog:
-    def __init__(self, names: Iterable[str]) -> None:
-        self._loading = set(names)
-        self._serving: dict[str, Answerer] = {}
-        self._broken: dict[str, str] = {}
+    def __init__(self) -> None:
+        self.on_change: list[Callable[[], None]] = []
+        self._models: dict[str, Model] = {}
+        self._shadows: dict[str, Shadow] = {}
 
-    def add(self, model: Answerer) -> None:
-        self._loading.discard(model.name)
-        self._serving[model.name] = model
+    def put(self, name: str, arrangement: Arrangement | None, versions: dict[str, Version]) -> None:
+        """From here on, no request reaches a version that is left out."""
+        self._models.pop(name, None)
+        if arrangement is not None:
+            self._models[name] = Model(name, arrangement, versions)
+        self._set_shadow(name, arrangement or Arrangement(), versions)
+        for callback in self.on_change:
+            callback()
 
-    def give_up(self, name: str, reason: str) -> None:
-        self._loading.discard(name)
-        self._broken[name] = reason
-
-    def find(self, name: str, version: str | None) -> Answerer:
-        model = self._serving.get(name)
+    def model(self, name: str) -> Model:
+        model = self._models.get(name)
         if model is None:
-            if name in self._loading:
-                raise Unavailable(f"model {name!r} is loading; retry shortly")
-            if name in self._broken:
-                raise Unavailable(f"model {name!r} did not load: {self._broken[name]}")
-            names = ", ".join(map(repr, sorted({*self._serving, *self._loading})[:MAX_LISTED])) or "none"
+            served = sorted(name for name, each in self._models.items() if not each.arrangement.unloaded)
+            names = ", ".join(map(repr, served[:MAX_LISTED])) or "none"
             raise NotFound(f"no model {quoted(name)}; this node serves {names}")
-        if version is not None and version != model.version:
-            raise NotFound(
-                f"model {name!r} has no version {quoted(version)}; it serves version {model.version}"
-            )
         return model
 
-    def model_not_ready_because(self, name: str, version: str | None = None) -> str | None:
-        try:
-            return None if self.find(name, version).ready else f"model {name!r} is restarting"
-        except Unavailable as error:
-            return str(error)
+    def troubles(self) -> Troubles:
+        return {name: trouble for name, model in self._models.items() if (trouble := model.trouble())}
 
-    def not_ready_because(self) -> str | None:
-        """A model that never loaded does not hold the others back."""
-        reasons = map(self.model_not_ready_because, [*self._loading, *self._serving])
-        return next(filter(None, reasons), None)
+    def _set_shadow(self, name: str, arrangement: Arrangement, versions: dict[str, Version]) -> None:
+        traffic = arrangement.traffic
+        trial = versions.get(traffic.shadow or "") if traffic.shadow != arrangement.stable else None
+        shadow = self._shadows.get(name)
+        if shadow is not None and shadow.version is not trial:
+            self._shadows.pop(name).stop()
+            shadow = None
+        if trial is not None:
+            shadow = self._shadows[name] = shadow or Shadow(trial, traffic.shadow_tolerance)
+            shadow.tolerance = traffic.shadow_tolerance
+        for version in versions.values():
+            version.shadow = shadow.offer if shadow is not None and version is not trial else None

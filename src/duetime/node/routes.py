@@ -1,37 +1,44 @@
-"""The HTTP routes of the Open Inference Protocol."""
+"""Takes each HTTP request to its route. Infer requests take a shortcut, by their raw target."""
 
+import asyncio
+import logging
 import re
+from collections.abc import Coroutine
+from typing import Any
 from urllib.parse import unquote
 
-import msgspec
-
-from duetime.config.settings import ServerSettings
-from duetime.errors import Invalid, NotFound, Unavailable, quoted
-from duetime.node.catalog import Catalog
+from duetime.errors import Failed, Invalid, NotFound, Refused, RequestError, quoted
+from duetime.node.background import spawn
+from duetime.node.catalog import Model
+from duetime.node.control_routes import MODEL, ROUTES, Reply
+from duetime.node.endpoints import Endpoints
 from duetime.node.infer import InferRoute
-from duetime.protocol.metadata import SERVER_METADATA, model_metadata
-from duetime.request import Answerer
+from duetime.serving.version import Version
 from duetime.transport.connection import Handler
 from duetime.transport.exchange import JSON, Exchange
 from duetime.transport.known_heads import StillRefused
 
+log = logging.getLogger(__name__)
+
 MAX_SHORTCUTS = 4096
+MAX_CONTROL_REQUESTS = 1024  # at work at once, of all but infer
 
 _TARGET = re.compile(r"(?:https?://[^/]*)?(/[^?#]*?)/?(?:[?#].*)?", re.DOTALL)
-_MODEL_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(/ready|/infer|)")
+_INFER = re.compile(f"{MODEL}/infer")
 
 
 class Routes:
-    def __init__(self, catalog: Catalog, settings: ServerSettings) -> None:
-        self._catalog = catalog
-        self._settings = settings
-        self._infer_routes: dict[Answerer, InferRoute] = {}
-        self._shortcuts: dict[bytes, Handler] = {}  # raw targets of infer routes
-        self._draining_since_ns: int | None = None
+    def __init__(self, endpoints: Endpoints, max_body: int) -> None:
+        self._endpoints = endpoints
+        self._max_body = max_body
+        self._infer_routes: dict[Version, InferRoute] = {}
+        self._shortcuts: dict[bytes, Handler] = {}
+        self._at_work: set[asyncio.Task[None]] = set()
 
-    def drain(self, now_ns: int) -> None:
-        self._draining_since_ns = now_ns
+    def forget(self) -> None:
+        """The catalog has changed, or the node is draining."""
         self._shortcuts.clear()
+        self._infer_routes.clear()
 
     def handle(self, exchange: Exchange) -> StillRefused | None:
         shortcut = self._shortcuts.get(exchange.target)
@@ -43,62 +50,81 @@ class Routes:
     def _look_up(self, exchange: Exchange) -> None:
         target = _TARGET.fullmatch(exchange.target.decode(errors="replace"))
         path = target[1] if target else ""
-        if path == "/v2":
-            _get(exchange, SERVER_METADATA)
-        elif path == "/v2/health/live":
-            _get(exchange, {"live": True})
-        elif path == "/v2/health/ready":
-            self._readiness(exchange, {}, self._catalog.not_ready_because())
-        elif match := _MODEL_PATH.fullmatch(path):
-            self._model_route(exchange, unquote(match[1]), match[2] and unquote(match[2]), match[3])
-        else:
-            raise NotFound(f"no route {quoted(exchange.target)}; requests go to /v2/models/NAME/infer")
-
-    def _model_route(self, exchange: Exchange, name: str, version: str | None, action: str) -> None:
-        if action == "/ready":
-            self._readiness(exchange, {"name": name}, self._catalog.model_not_ready_because(name, version))
+        if match := _INFER.fullmatch(path):
+            if _has_method(exchange, b"POST"):
+                self._infer(exchange, unquote(match[1]), match[2] and unquote(match[2]))
             return
-        model = self._catalog.find(name, version)
-        if action == "/infer":
-            self._infer(exchange, model)
-        else:
-            _get(exchange, model_metadata(model))
+        for route in ROUTES:
+            if match := route.pattern.fullmatch(path):
+                if _has_method(exchange, route.method):
+                    if route.access != "open":
+                        self._endpoints.authorize(exchange.headers, admin=route.access == "admin")
+                    names = [name and unquote(name) for name in match.groups()]
+                    self._start(
+                        exchange, route.handle(self._endpoints, exchange.headers, exchange.body, *names)
+                    )
+                return
+        raise NotFound(f"no route {quoted(exchange.target)}; requests go to /v2/models/NAME/infer")
 
-    def _infer(self, exchange: Exchange, model: Answerer) -> None:
-        if exchange.method != b"POST":
-            _wrong_method(exchange, b"POST")
-            return
-        route = self._infer_routes.get(model)
-        if route is None:
-            route = self._infer_routes[model] = InferRoute(
-                model, self._settings.name, self._settings.max_body
-            )
-        if self._draining_since_ns is not None:
-            if exchange.arrival_ns > self._draining_since_ns:
-                raise Unavailable("the node is draining; send the request to another")
-        elif (
-            len(self._shortcuts) < MAX_SHORTCUTS
-            and b"?" not in exchange.target
-            and len(exchange.target) < 512
-        ):
-            self._shortcuts[exchange.target] = route.handle
+    def _infer(self, exchange: Exchange, name: str, pinned: str | None) -> None:
+        endpoints, target = self._endpoints, exchange.target
+        endpoints.authorize(exchange.headers)
+        route = self._route(endpoints.find(name, pinned, exchange.headers, exchange.arrival_ns))
+        is_usual = b"?" not in target and len(target) < 512
+        if is_usual and endpoints.draining_since_ns is None and len(self._shortcuts) < MAX_SHORTCUTS:
+            model = endpoints.catalog.model(name)
+            handler = self._with_canary(model) if model.varies and not pinned else route.handle
+            self._shortcuts[target] = self._with_key(handler) if endpoints.access.needs_key else handler
         route.handle(exchange)
 
-    def _readiness(self, exchange: Exchange, body: dict[str, object], not_ready_because: str | None) -> None:
-        reason = not_ready_because if self._draining_since_ns is None else "the node is draining"
-        if reason is None:
-            _get(exchange, body | {"ready": True})
-        else:
-            _get(exchange, body | {"ready": False, "error": reason, "code": Unavailable.code}, 503)
+    def _route(self, version: Version) -> InferRoute:
+        route = self._infer_routes.get(version)
+        if route is None:
+            served_by, tracer = self._endpoints.served_by, self._endpoints.tracer
+            route = self._infer_routes[version] = InferRoute(version, served_by, self._max_body, tracer)
+        return route
+
+    def _with_canary(self, model: Model) -> Handler:
+        def handle(
+            exchange: Exchange,
+        ) -> None:  # no refusal is remembered: the next may go to another version
+            self._route(model.choose(exchange.headers)).handle(exchange)
+
+        return handle
+
+    def _with_key(self, handler: Handler) -> Handler:
+        authorize = self._endpoints.authorize
+
+        def handle(exchange: Exchange) -> StillRefused | None:
+            authorize(exchange.headers)
+            return handler(exchange)
+
+        return handle
+
+    def _start(self, exchange: Exchange, replying: Coroutine[Any, Any, Reply]) -> None:
+        """A caller that hangs up does not cancel this, so a load that it asked for still happens."""
+        if len(self._at_work) >= MAX_CONTROL_REQUESTS:
+            replying.close()
+            raise Refused("the node has too many control requests at work; retry")
+        self._at_work.add(task := spawn(_respond(exchange, replying)))
+        task.add_done_callback(self._at_work.discard)
 
 
-def _get(exchange: Exchange, body: object, status: int = 200) -> None:
-    if exchange.method in (b"GET", b"HEAD"):
-        exchange.respond(status, msgspec.json.encode(body))
-    else:
-        _wrong_method(exchange, b"GET, HEAD")
+async def _respond(exchange: Exchange, replying: Coroutine[Any, Any, Reply]) -> None:
+    try:
+        exchange.respond(*await replying)
+    except RequestError as error:
+        exchange.fail(error)
+    except Exception:
+        log.exception("failed while handling a request")
+        exchange.fail(Failed("the server failed while handling the request; its log has the cause"))
 
 
-def _wrong_method(exchange: Exchange, allowed: bytes) -> None:
-    error = Invalid(f"this route takes {allowed.decode()}, not {exchange.method.decode()}")
-    exchange.fail(error, 405, JSON + b"Allow: %b\r\n" % allowed)
+def _has_method(exchange: Exchange, method: bytes) -> bool:
+    """If not, the request is answered."""
+    allowed = (b"GET", b"HEAD") if method == b"GET" else (method,)
+    if exchange.method not in allowed:
+        listed = b", ".join(allowed)
+        error = Invalid(f"this route takes {listed.decode()}, not {exchange.method.decode()}")
+        exchange.fail(error, 405, JSON + b"Allow: %b\r\n" % listed)
+    return exchange.method in allowed

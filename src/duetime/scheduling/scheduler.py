@@ -16,6 +16,7 @@ from duetime.request import Request
 from duetime.scheduling.admission import Admission
 from duetime.scheduling.patient import Line, PatientQueue
 from duetime.scheduling.plan import Plan
+from duetime.scheduling.run_cap import RunCap
 from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, Workload, deadline_ns, due_ns
 
 PATIENT_SHARE = 0.06  # the promise is 5%
@@ -38,14 +39,27 @@ class Scheduler:
         return not (self._plan.waiting or self._plan.running or self._patient.lines)
 
     def add(self, workload: Workload) -> None:
-        """Take on a model. Once they cannot all run at once, each minds the deadlines of the others."""
         self._workloads.append(workload)
-        if sum(each.cores for each in self._workloads) > self._plan.cores:
-            for each in self._workloads:
-                each.run_cap = self._workloads[0].run_cap
+        self._share_run_caps()
+
+    def remove(self, workload: Workload) -> None:
+        """Forget a model that has no work, and its deadline with it."""
+        self._workloads.remove(workload)
         for each in self._workloads:
-            if each.budget_ns:
-                each.run_cap.expect(each.budget_ns)
+            each.run_cap = RunCap()
+        self._share_run_caps()
+
+    def could_start(self, workload: Workload) -> bool:
+        """Whether it would start at once, with nobody else waiting."""
+        return not (self._plan.waiting or self._patient.lines) and self._plan.free_cores >= workload.cores
+
+    def harms_nobody(self, now_ns: int, lane: Lane, rows: int) -> bool:
+        """Whether a run leaves room for any other model, or is too short to cost one a deadline."""
+        workload = lane.workload
+        widest = max((each.cores for each in self._workloads if each is not workload), default=0)
+        lane.times.decay(now_ns)
+        is_short = lane.times.high_ns(rows) <= workload.run_cap.for_patient(now_ns)
+        return is_short or workload.cores + widest <= self._plan.cores
 
     def admit(self, now_ns: int, request: Request, lane: Lane) -> Verdict | None:
         request.priority = request.priority or lane.workload.priority
@@ -128,6 +142,15 @@ class Scheduler:
                 wake_ns = min(wake_ns, batch.due_ns)
         first = self._most_urgent()
         return min(wake_ns, _last_start_ns(first)) if first else wake_ns
+
+    def _share_run_caps(self) -> None:
+        """Once models cannot all run at once, each minds the deadlines of the others."""
+        if sum(each.cores for each in self._workloads) > self._plan.cores:
+            for each in self._workloads:
+                each.run_cap = self._workloads[0].run_cap
+        for each in self._workloads:
+            if each.budget_ns:
+                each.run_cap.expect(each.budget_ns)
 
     def _most_urgent(self) -> Batch | None:
         for batch in self._plan.waiting:

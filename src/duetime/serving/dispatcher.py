@@ -9,6 +9,8 @@ from time import monotonic_ns
 from typing import Protocol
 
 from duetime.errors import Failed, RequestError
+from duetime.metrics.load import CPU
+from duetime.metrics.meter import Meter
 from duetime.request import Request
 from duetime.scheduling.scheduler import Scheduler
 from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, Workload
@@ -26,6 +28,7 @@ class Tenant(Protocol):
     """What the dispatcher needs of a model."""
 
     runner: BatchRunner
+    meter: Meter
 
     def runs_inline(self, now_ns: int, batch: Batch) -> bool: ...
 
@@ -35,7 +38,12 @@ class Tenant(Protocol):
 
 
 class Dispatcher:
-    def __init__(self, cores: int, arrivals: Arrivals, *, shares_core_with_loop: bool = False) -> None:
+    def __init__(
+        self, cores: int, arrivals: Arrivals, name: str = CPU, *, shares_core_with_loop: bool = False
+    ) -> None:
+        self.name = name
+        self.inline_ns = 0  # spent on runs that held the event loop
+        self._core_ns = 0  # of finished runs
         self._shares_core_with_loop = shares_core_with_loop
         self.cores = cores
         self.scheduler = Scheduler(cores)
@@ -57,6 +65,12 @@ class Dispatcher:
         if not self._shares_core_with_loop:
             return INLINE_NS
         return max(INLINE_NS, min(workload.run_cap.tightest_ns // 5, MAX_INLINE_NS))
+
+    def busy_ns(self, now_ns: int) -> float:
+        """For how long, so far, the average core has been running a model."""
+        running = (workload.running for workload in self.tenants)
+        running_ns = sum((now_ns - batch.started_ns) * batch.workload.cores for batch in running if batch)
+        return (self._core_ns + running_ns) / self.cores
 
     def wake(self) -> None:
         """Take a turn once the loop has read all that is waiting, so that it can go into one batch."""
@@ -137,10 +151,16 @@ class Dispatcher:
     def _complete(
         self, batch: Batch, results: Sequence[Result], ended_ns: int, *, typical: bool, inline: bool
     ) -> None:
+        tenant = self.tenants[batch.workload]
         try:
-            self.tenants[batch.workload].deliver(batch, results, ended_ns, inline=inline)
+            tenant.deliver(batch, results, ended_ns, inline=inline)
         finally:
-            self.scheduler.finish(monotonic_ns(), batch, typical=typical)
+            now_ns = monotonic_ns()
+            took_ns = now_ns - batch.started_ns
+            self._core_ns += took_ns * batch.workload.cores
+            self.inline_ns += took_ns * inline
+            tenant.meter.ran(batch.rows, took_ns, batch.cost_ns)
+            self.scheduler.finish(now_ns, batch, typical=typical)
 
     def _set_timer(self, now_ns: int, wake_ns: int) -> None:
         """A timer that fires too soon costs less than moving it for every batch, so it only moves earlier."""

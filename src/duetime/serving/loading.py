@@ -1,16 +1,31 @@
-"""From a model that was found to one that is warm. All of this blocks, so it runs off the event loop."""
+"""From a model that was found to instances that are warm. This blocks, so it runs off the event loop."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from duetime.errors import SetupError
+from duetime.errors import RequestError, SetupError
+from duetime.runtimes.declared import apply_declared
 from duetime.runtimes.runtime import Runtime
 from duetime.runtimes.sources import FoundModel
 from duetime.serving import warmup
 from duetime.serving.padding import Padding
+from duetime.serving.refit import refit
+from duetime.tensors import Tensors
 
 SMALL_RUN_NS = 500_000
+
+
+@dataclass(frozen=True)
+class Room:
+    """What a worker has for a model."""
+
+    cores: int
+    rivals: int
+    """The versions, of all models, that share the cores. This one is among them."""
+    gpus: Sequence[int]
+    cache: Path | None
 
 
 @dataclass(frozen=True)
@@ -19,38 +34,76 @@ class LoadedModel:
     runtime: Runtime
     profile: warmup.Profile
     padding: Padding | None
+    gpu: int | None = None
+    """None if it runs on the CPU."""
 
 
-def load_model(found: FoundModel, threads: int) -> LoadedModel:
-    """Load a model with at most `threads` threads."""
+def load_instances(found: FoundModel, path: Path, room: Room) -> list[LoadedModel]:
+    """As many as the settings ask for, but no more than could run at once."""
+    settings = found.settings
+    gpus = [gpu for gpu in room.gpus if gpu in settings.gpus or not settings.gpus]
+    threads = min(settings.threads or max(room.cores // (room.rivals * settings.instances), 1), room.cores)
+    instances: list[LoadedModel] = []
     try:
-        loaded = _load(found, path := found.fetch(), threads)
-        runtime, profile = loaded.runtime, loaded.profile
-        is_small = runtime.may_run_inline and 1 in profile.timings_ns and profile.median_ns(1) < SMALL_RUN_NS
-        if is_small and threads > 1 and found.settings.threads is None and not runtime.on_gpu:
-            runtime.close()
-            return _load(found, path, threads=1)  # waking helper threads would cost it more than they save
-    except OSError as error:
-        raise SetupError(f"cannot load {found.location}: {error}") from None
-    return loaded
+        instances.append(first := _load(found, path, threads, gpus[0] if gpus else None, room.cache))
+        if first.runtime.on_gpu:
+            for gpu in gpus[1 : settings.instances]:
+                instances.append(_load(found, path, threads, gpu, room.cache))
+            return instances
+        on_cpu = replace(found, settings=replace(settings, device="cpu")) if gpus else found
+        if _is_small(first) and threads > 1 and settings.threads is None:
+            threads = 1  # waking helper threads would cost it more than they save
+            instances.pop().runtime.close()
+        while len(instances) < min(settings.instances, room.cores // threads):
+            like = on_cpu if first.runtime.platform != "python" else found  # no need to try the GPU again
+            instances.append(
+                replace(_load(like, path, threads, gpus[0] if gpus else None, room.cache), found=found)
+            )
+    except BaseException as error:
+        for instance in instances:
+            instance.runtime.close()
+        if isinstance(error, OSError):
+            raise SetupError(f"cannot load {found.location}: {error}") from None
+        raise
+    return instances
 
 
-def _load(found: FoundModel, path: Path, threads: int) -> LoadedModel:
-    runtime, settings = _open(found, path, threads), found.settings
+def why_unproven(loaded: LoadedModel, witness: Tensors | None) -> str | None:
+    """None if the model has answered made-up input, or answers `witness`. Otherwise what went wrong."""
+    if loaded.profile.sample is not None:
+        return None
+    inputs = None if witness is None else refit(witness, loaded.runtime.signature)
+    if inputs is None:
+        return loaded.profile.cold_because
     try:
+        loaded.runtime.run(inputs)
+    except RequestError:
+        return loaded.profile.cold_because  # the error itself might quote a caller's input
+    return None
+
+
+def _is_small(loaded: LoadedModel) -> bool:
+    profile = loaded.profile
+    return loaded.runtime.may_run_inline and 1 in profile.timings_ns and profile.median_ns(1) < SMALL_RUN_NS
+
+
+def _load(found: FoundModel, path: Path, threads: int, gpu: int | None, cache: Path | None) -> LoadedModel:
+    runtime, settings = _open(found, path, threads, gpu, cache), found.settings
+    try:
+        runtime = apply_declared(runtime, found.declared)
         padding = Padding(found.name, runtime.signature, settings) if settings.pad_to_multiple > 1 else None
         profile = warmup.WarmUp(runtime, settings, time.monotonic_ns() + warmup.LIMIT_NS).run()
     except BaseException:
         runtime.close()
         raise
-    return LoadedModel(found, runtime, profile, padding)
+    return LoadedModel(found, runtime, profile, padding, gpu if runtime.on_gpu else None)
 
 
-def _open(found: FoundModel, path: Path, threads: int) -> Runtime:
+def _open(found: FoundModel, path: Path, threads: int, gpu: int | None, cache: Path | None) -> Runtime:
     if path.suffix.lower() == ".py":
         from duetime.runtimes.python_model import PythonModel
 
-        return PythonModel(path, found.settings, threads)
+        return PythonModel(path, found.settings, threads, gpu=gpu)
     from duetime.runtimes.onnx_model import OnnxModel
 
-    return OnnxModel(path, found.settings, threads)
+    return OnnxModel(path, found.settings, threads, gpu=gpu, cache=cache)

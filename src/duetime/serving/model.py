@@ -1,4 +1,4 @@
-"""A loaded model that answers requests through its dispatcher."""
+"""One instance of a loaded model, which answers requests through its dispatcher."""
 
 import logging
 from collections.abc import Sequence
@@ -6,14 +6,17 @@ from functools import lru_cache
 from time import monotonic_ns
 
 from duetime.config.units import format_duration
-from duetime.errors import Expired, Invalid, Refused, RequestError, Unavailable
+from duetime.errors import Expired, Invalid, Refused, RequestError, TooSlow, Unavailable
+from duetime.metrics.meter import Meter
 from duetime.request import Request
-from duetime.scheduling.work import Batch, Lane, Verdict, Workload
+from duetime.scheduling.patient import Line
+from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, Workload
 from duetime.serving.batching import BatchRunner, Result
 from duetime.serving.dispatcher import INLINE_NS, Dispatcher
 from duetime.serving.grouping import Grouping
 from duetime.serving.independence import TrafficTest
 from duetime.serving.loading import LoadedModel
+from duetime.tensors import Tensors
 
 log = logging.getLogger(__name__)
 
@@ -23,18 +26,21 @@ DEMOTION_FACTOR = 50  # a run that held the loop for 10 ms keeps the model off i
 
 
 class ServedModel:
-    def __init__(self, loaded: LoadedModel, dispatcher: Dispatcher) -> None:
+    def __init__(self, loaded: LoadedModel, dispatcher: Dispatcher, meter: Meter) -> None:
         runtime, profile, settings = loaded.runtime, loaded.profile, loaded.found.settings
         self.name, self.version = loaded.found.name, loaded.found.version
         self.platform, self.signature = runtime.platform, runtime.signature
         self.budget_ns = settings.budget_ns
         self.runner = BatchRunner(runtime, loaded.padding)
         self._runtime = runtime
-        self._dispatcher, self._scheduler = dispatcher, dispatcher.scheduler
-        cores = min(runtime.threads, dispatcher.cores)
+        self.meter, self.on_gpu = meter, runtime.on_gpu
+        self.dispatcher, self._scheduler = dispatcher, dispatcher.scheduler
+        self.cores = min(runtime.threads, dispatcher.cores)
+        self.ran_inline = False
+        self._last_run: tuple[Lane, int, int] | None = None  # its lane, rows and requests
         self._workload = Workload(
             max_queue=settings.max_queue,
-            cores=cores,
+            cores=self.cores,
             window_ns=settings.window_ns,
             priority=settings.priority,
             budget_ns=self.budget_ns,
@@ -53,12 +59,25 @@ class ServedModel:
             for rows, timings_ns in profile.timings_ns.items():
                 for took_ns in timings_ns:
                     lane.times.record(monotonic_ns(), rows, took_ns)
+            self._last_run = (lane, 1, 1)
         self._scheduler.add(self._workload)
         dispatcher.tenants[self._workload] = self
 
     @property
     def ready(self) -> bool:
         return self._runtime.ready
+
+    @property
+    def batches(self) -> bool:
+        return self._grouping.by_rows
+
+    @property
+    def queued(self) -> int:
+        return self._workload.planned.count + self._workload.patient.count
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.queued or self._workload.running)
 
     def turn_away(self, arrival_ns: int, budget_ns: int) -> RequestError | None:
         if budget_ns == self._workload.full_for_ns and arrival_ns <= self._workload.full_until_ns:
@@ -68,22 +87,69 @@ class ServedModel:
         return None
 
     def submit(self, request: Request) -> None:
+        if (error := self.admit(request)) is not None:
+            request.fail(error)
+
+    def admit(self, request: Request) -> RequestError | None:
+        """Take the request, or say why not and leave it as it was."""
         if not self._runtime.ready:
-            request.fail(Unavailable(f"model {self.name!r} is restarting; retry shortly"))
-            return
+            return Unavailable(f"model {self.name!r} is restarting; retry shortly")
         try:
             lane, request.rows = self._grouping.lane(request.inputs)
         except Invalid as error:
-            request.fail(error)
-            return
+            return error
         verdict = self._scheduler.admit(monotonic_ns(), request, lane)
-        if verdict is None:
-            self._dispatcher.wake()
-        else:
-            request.fail(self.error_for(verdict, request, lane))
+        if verdict is not None:
+            return self.error_for(verdict, request, lane)
+        self.dispatcher.wake()
+        return None
 
     def cancel(self, request: Request) -> None:
         self._scheduler.cancel(request)
+
+    def holds(self, request: Request) -> bool:
+        return isinstance(request.place, Line | Batch) and request.place.lane.workload is self._workload
+
+    def withdraw(self, request: Request) -> bool:
+        """Cancel a request, unless it has started."""
+        waits = request.place is not None and request.place is not self._workload.running
+        if waits:
+            self.cancel(request)
+        return waits
+
+    def could_start(self) -> bool:
+        return self._scheduler.could_start(self._workload)
+
+    def harms_nobody(self, inputs: Tensors) -> bool:
+        try:
+            return self._scheduler.harms_nobody(monotonic_ns(), *self._grouping.lane(inputs))
+        except Invalid:
+            return True  # it will not run at all
+
+    def work_ahead_ns(self, now_ns: int) -> int:
+        workload, running = self._workload, self._workload.running
+        # A patient request has no price yet. Even an unmeasured one must count for something.
+        each_ns = self._last_run[0].times.high_ns(1) if self._last_run else 0
+        ahead_ns = workload.backlog_ns + workload.planned.count + workload.patient.count * (each_ns + 1)
+        return ahead_ns + abs(running.started_ns + running.cost_ns - now_ns) + 1 if running else ahead_ns
+
+    def least_cost_ns(self) -> float:
+        """The run time of a request like the latest, in the best batch that the deadline would allow."""
+        if self._last_run is None:
+            return 0
+        lane, rows, requests = self._last_run
+        times = lane.times
+        cap_ns = self._workload.run_cap.for_deadlines(self.budget_ns or NEVER, times.high_ns(1))
+        sizes = {min(2**power, lane.max_rows) for power in range(lane.max_rows.bit_length() + 1)}
+        allowed = [size for size in sizes if times.high_ns(size) <= cap_ns]
+        return min(times.median_ns(size) / size for size in (rows, *allowed)) * rows / requests
+
+    def leave(self) -> None:
+        """It must have no work. Its cycles are cut here, since the collector seldom runs."""
+        self._scheduler.remove(self._workload)
+        del self.dispatcher.tenants[self._workload]
+        self._workload.lanes.clear()
+        self._traffic_test = None
 
     def close(self) -> None:
         self._runtime.close()
@@ -96,16 +162,17 @@ class ServedModel:
         if times.count < MIN_INLINE_RUNS or rows > times.largest:
             return False
         # Runs on a thread are slowed by the loop, so judged by those alone a model could never come back.
-        limit_ns = self._dispatcher.inline_limit_ns(self._workload)
+        limit_ns = self.dispatcher.inline_limit_ns(self._workload)
         return times.high_ns(rows) < limit_ns or 2 * times.quiet_ns(rows) < limit_ns
 
     def deliver(self, batch: Batch, results: Sequence[Result], ended_ns: int, *, inline: bool) -> None:
         started_ns = batch.started_ns
         run_ns = ended_ns - started_ns
+        self.ran_inline, self._last_run = inline, (batch.lane, batch.rows, len(batch.requests))
         if (
             inline
             and run_ns > INLINE_NS
-            and run_ns > OVERRUN_FACTOR * self._dispatcher.inline_limit_ns(self._workload)
+            and run_ns > OVERRUN_FACTOR * self.dispatcher.inline_limit_ns(self._workload)
         ):
             self._demoted_until_ns = ended_ns + DEMOTION_FACTOR * run_ns
         for request, result in zip(batch.requests, results, strict=True):
@@ -132,7 +199,7 @@ class ServedModel:
             return _expired(self.name, request.budget_ns)
         budget = format_duration(request.budget_ns)
         needed = format_duration(lane.times.median_ns(request.rows))
-        return Refused(f"model {self.name!r} needs about {needed} for this, but has {budget}; allow longer")
+        return TooSlow(f"model {self.name!r} needs about {needed} for this, but has {budget}; allow longer")
 
     def _decide_batching(self, dependence: str | None) -> None:
         self._traffic_test = None

@@ -42,6 +42,7 @@ class Service:
     max_connections: int
     idle_timeout_ns: int
     on_connect: Callable[[], None]
+    on_disconnect: Callable[[], None] = lambda: None
     connections: set["Connection"] = field(default_factory=set)
     heads: dict[bytes, KnownHead] = field(default_factory=dict)
     draining: bool = False
@@ -110,13 +111,14 @@ class Connection(asyncio.Protocol):
         if self._reader.phase in (HEAD, BODY):
             self._reader.reject(Invalid("the connection was closed in the middle of the request"))
         self._reader.stop()
-        if self._finished or not (self._pipeline or self._unstarted):
+        if self._finished or not (self._pipeline or self._unstarted) or not self._transport.can_write_eof():
             return False
         self._probe()
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._service.connections.discard(self)
+        self._service.on_disconnect()
         self._drop_work()
 
     def pause_writing(self) -> None:
@@ -217,6 +219,8 @@ class Connection(asyncio.Protocol):
         self._drop_work()
         if self._input_ended:
             self.close()
+        elif not self._transport.can_write_eof():
+            self.close()  # TLS, whose own closing handshake discards input as gently
         elif not self._transport.is_closing():
             self._transport.write_eof()
 

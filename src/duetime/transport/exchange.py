@@ -11,6 +11,7 @@ JSON = b"Content-Type: application/json\r\n"
 CLOSE = b"Connection: close\r\n"
 KEEP_ALIVE = b"Connection: keep-alive\r\n"
 
+_CHALLENGE = JSON + b"WWW-Authenticate: Bearer\r\n"
 _STATUS_LINES = {
     status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
 }
@@ -65,4 +66,5 @@ class Exchange:
         self.on_reply()
 
     def fail(self, error: RequestError, status: int = 0, headers: bytes = JSON) -> None:
-        self.respond(status or HTTP_STATUS[error.code], error_body(error.code, error.args[0]), headers)
+        status = status or HTTP_STATUS[error.code]
+        self.respond(status, error_body(error.code, error.args[0]), _CHALLENGE if status == 401 else headers)

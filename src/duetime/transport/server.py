@@ -1,34 +1,24 @@
-"""The listening socket, and the life of its connections."""
+"""The life of a worker's HTTP connections."""
 
 import asyncio
-import errno
 import logging
 import resource
 import socket
 import time
+from collections.abc import Callable
+from typing import Any
 
 from duetime.config.settings import ServerSettings
-from duetime.errors import SetupError, one_line
 from duetime.transport.arrivals import Arrivals
 from duetime.transport.connection import Connection, Handler, Service
-from duetime.transport.limits import Uploads
+from duetime.transport.limits import LINGER_NS, Uploads
+from duetime.transport.listeners import BACKLOG
+from duetime.transport.tls import server_context
 
 log = logging.getLogger(__name__)
 
-BACKLOG = 4096
 SPARE_DESCRIPTORS = 256  # for model files, runners, and connections that are being turned away
 SWEEP_S = 1.0
-
-
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        addresses = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
-        family, _, _, _, address = min(addresses, key=lambda found: found[0] != socket.AF_INET)
-        return socket.create_server(address, family=family, backlog=BACKLOG)
-    except (OSError, UnicodeError) as error:
-        if getattr(error, "errno", None) == errno.EADDRINUSE:
-            raise SetupError(f"port {port} on {host} is already in use; choose another with --port") from None
-        raise SetupError(f"cannot listen on {host} port {port}: {one_line(error)}") from None
 
 
 class HttpServer:
@@ -44,25 +34,69 @@ class HttpServer:
             on_connect=self._keep_sweeping,
         )
         self._sweeping = False
-        self._server: asyncio.Server | None = None
+        self._servers: list[asyncio.Server] = []
+        self._handshakes: set[asyncio.Task[None]] = set()
+        self._tls: dict[str, Any] = {}
+        if context := server_context(settings):
+            self._tls = {
+                "ssl": context,
+                "ssl_handshake_timeout": settings.idle_timeout_ns / 1e9,
+                "ssl_shutdown_timeout": LINGER_NS / 1e9,
+            }
 
-    async def start(self, listener: socket.socket) -> None:
-        self._server = await self._loop.create_server(
-            lambda: Connection(self._service), sock=listener, backlog=BACKLOG
+    @property
+    def connections(self) -> int:
+        return len(self._service.connections) + len(self._handshakes)
+
+    async def accept_from(self, listener: socket.socket) -> None:
+        server = await self._loop.create_server(
+            self._connection, sock=listener, backlog=BACKLOG, **self._tls_for(listener)
         )
+        self._servers.append(server)
+
+    def adopt(self, accepted: socket.socket) -> None:
+        """Serve a connection that another process accepted."""
+
+        async def adopt() -> None:
+            try:
+                await self._loop.connect_accepted_socket(
+                    self._connection, accepted, **self._tls_for(accepted)
+                )
+            except OSError:  # the caller has gone, or does not speak TLS
+                accepted.close()
+
+        def done(task: asyncio.Task[None]) -> None:
+            self._handshakes.discard(task)
+            self._service.on_disconnect()
+
+        self._handshakes.add(task := self._loop.create_task(adopt()))
+        task.add_done_callback(done)
+
+    def on_fewer_connections(self, callback: Callable[[], None]) -> None:
+        self._service.on_disconnect = callback
+
+    def forget_heads(self) -> None:
+        """A known head may remember a refusal, and the model that gave it."""
+        self._service.heads.clear()
 
     async def drain(self) -> None:
         """Return once every request in hand is answered. New ones are still heard, to be told so."""
         self._service.draining = True
-        self._service.heads.clear()
+        self.forget_heads()
         while any(connection.busy for connection in self._service.connections):
             await asyncio.sleep(0.01)
 
     def close(self) -> None:
-        if self._server:
-            self._server.close()
+        for server in self._servers:
+            server.close()
         for connection in list(self._service.connections):
             connection.close()
+
+    def _connection(self) -> Connection:
+        return Connection(self._service)
+
+    def _tls_for(self, sock: socket.socket) -> dict[str, Any]:
+        return {} if sock.family == socket.AF_UNIX else self._tls
 
     def _keep_sweeping(self) -> None:
         if self._service.connections and not self._sweeping:

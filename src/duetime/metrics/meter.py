@@ -1,0 +1,94 @@
+"""What is counted for one version of a model. Every figure only grows, so workers' meters simply add up.
+
+These are plain lists and not a Prometheus client's objects: those take a lock for each observation, which
+would cost a small model a fifth of its rate.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from duetime import errors
+
+OUTCOMES = ("on_time", "degraded", "late", "refused", "expired", "blocked", "invalid", "cancelled", "failed")
+SHADOW_RESULTS = ("agreed", "disagreed", "failed", "skipped")
+
+_TIME_BOUNDS_MS = (0.05, 0.1, 0.2, 0.5, 1, 2, 3, 5, 7.5, 10, 15, 20, 30, 50, 75, 100, 200, 500, 1e3, 3e3, 1e4)
+TIME_BOUNDS_NS = tuple(round(bound * 10**6) for bound in _TIME_BOUNDS_MS)
+ROW_BOUNDS = tuple(2**power for power in range(11))
+PERCENT_BOUNDS = (25, 50, 75, 90, 100, 110, 125, 150, 200, 400)
+
+_OUTCOME_OF = {errors.Refused.code: "refused", errors.Expired.code: "expired"}
+_OUTCOME_OF |= dict.fromkeys((errors.Failed.code, errors.Unavailable.code), "failed")
+
+
+def outcome_of(error: errors.RequestError) -> str:
+    return _OUTCOME_OF.get(error.code, "invalid")
+
+
+class Histogram:
+    __slots__ = ("bounds", "counts", "sum")
+
+    def __init__(self, bounds: Sequence[int]) -> None:
+        self.bounds = bounds  # inclusive; the last count is of all that lie above them
+        self.counts = [0] * (len(bounds) + 1)
+        self.sum = 0
+
+    @property
+    def count(self) -> int:
+        return sum(self.counts)
+
+    def observe(self, value: int) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.sum += value
+
+    def add(self, other: "Histogram") -> None:
+        self.counts = [ours + theirs for ours, theirs in zip(self.counts, other.counts, strict=True)]
+        self.sum += other.sum
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.outcomes = dict.fromkeys(OUTCOMES, 0)
+        self.shadow = dict.fromkeys(SHADOW_RESULTS, 0)
+        self.rows = 0  # of answered requests
+        self.unanswered_ns = 0  # from arrival to outcome, summed over requests that got no answer
+        self.hopeless = 0  # refusals that more workers would not have avoided
+        # Answered requests, by stage.
+        self.queue, self.run, self.reply, self.total = (Histogram(TIME_BOUNDS_NS) for _ in range(4))
+        self.batch_rows = Histogram(ROW_BOUNDS)
+        self.percent_of_estimate = Histogram(PERCENT_BOUNDS)
+
+    def answered(self, outcome: str, rows: int, queue_ns: int, run_ns: int, total_ns: int) -> None:
+        # Hot path: `observe` is written out, since four more calls would double the cost.
+        self.outcomes[outcome] += 1
+        self.rows += rows
+        reply_ns = total_ns - queue_ns - run_ns
+        queue, run, reply, total = self.queue, self.run, self.reply, self.total
+        queue.counts[bisect_left(TIME_BOUNDS_NS, queue_ns)] += 1
+        queue.sum += queue_ns
+        run.counts[bisect_left(TIME_BOUNDS_NS, run_ns)] += 1
+        run.sum += run_ns
+        reply.counts[bisect_left(TIME_BOUNDS_NS, reply_ns)] += 1
+        reply.sum += reply_ns
+        total.counts[bisect_left(TIME_BOUNDS_NS, total_ns)] += 1
+        total.sum += total_ns
+
+    def unanswered(self, outcome: str, total_ns: int) -> None:
+        self.outcomes[outcome] += 1
+        self.unanswered_ns += total_ns
+
+    def ran(self, rows: int, took_ns: int, estimate_ns: int) -> None:
+        self.batch_rows.observe(rows)
+        if estimate_ns:
+            self.percent_of_estimate.observe(100 * took_ns // estimate_ns)
+
+    def add(self, other: "Meter") -> None:
+        for name, theirs in vars(other).items():
+            ours = getattr(self, name)
+            if isinstance(ours, Histogram):
+                ours.add(theirs)
+            elif isinstance(ours, dict):
+                for key, count in theirs.items():
+                    ours[key] += count
+            else:
+                setattr(self, name, ours + theirs)

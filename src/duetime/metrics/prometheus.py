@@ -1,0 +1,118 @@
+"""A report in Prometheus's text format. It comes in short pieces, so that the caller can serve in between."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import accumulate
+
+from duetime.metrics.load import workers_needed
+from duetime.metrics.meter import Histogram, Meter
+from duetime.metrics.report import Report, VersionKey
+
+CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
+
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
+
+_Series = Callable[[str, str, Meter], str]  # from a metric's name, a version's labels and its meter
+
+
+def render(report: Report, ready: Mapping[VersionKey, bool]) -> Iterator[str]:
+    meters = [(_labels(key), meter) for key, meter in report.meters.items()]
+    for name, kind, meaning, series in _OF_EACH_VERSION:
+        yield _head(name, kind, meaning)
+        for labels, meter in meters:
+            yield series(name, labels, meter)
+    for name, kind, meaning, values in _of_the_node(report, ready):
+        yield _head(name, kind, meaning) + "".join(
+            f"{name}{{{labels}}} {value}\n" if labels else f"{name} {value}\n"
+            for labels, value in values.items()
+        )
+
+
+def _head(name: str, kind: str, meaning: str) -> str:
+    return f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n"
+
+
+def _labels(key: VersionKey) -> str:
+    return f'model="{key[0].translate(_ESCAPES)}",version="{key[1]}"'
+
+
+def _counts(name: str, labels: str, label: str, counts: Mapping[str, int]) -> str:
+    return "".join(f'{name}{{{labels},{label}="{value}"}} {count}\n' for value, count in counts.items())
+
+
+def _histogram(name: str, labels: str, histogram: Histogram, unit: float = 1) -> str:
+    bounds = [*(str(bound / unit) for bound in histogram.bounds), "+Inf"]
+    buckets = _counts(
+        f"{name}_bucket", labels, "le", dict(zip(bounds, accumulate(histogram.counts), strict=True))
+    )
+    total = f"{name}_sum{{{labels}}} {histogram.sum / unit}\n"
+    return f"{buckets}{total}{name}_count{{{labels}}} {histogram.count}\n"
+
+
+def _stages(name: str, labels: str, meter: Meter) -> str:
+    stages = {"queue": meter.queue, "run": meter.run, "reply": meter.reply}
+    return "".join(_histogram(name, f'{labels},stage="{stage}"', each, 1e9) for stage, each in stages.items())
+
+
+def _shadow(name: str, labels: str, meter: Meter) -> str:
+    return _counts(name, labels, "result", meter.shadow) if any(meter.shadow.values()) else ""
+
+
+_OF_EACH_VERSION: list[tuple[str, str, str, _Series]] = [
+    (
+        "duetime_requests_total",
+        "counter",
+        "Infer requests, by their one outcome.",
+        lambda name, labels, meter: _counts(name, labels, "outcome", meter.outcomes),
+    ),
+    (
+        "duetime_latency_seconds",
+        "histogram",
+        "From the arrival of an answered request to its reply.",
+        lambda name, labels, meter: _histogram(name, labels, meter.total, 1e9),
+    ),
+    ("duetime_stage_seconds", "histogram", "The parts of that latency.", _stages),
+    (
+        "duetime_batch_rows",
+        "histogram",
+        "Rows in each run of the model.",
+        lambda name, labels, meter: _histogram(name, labels, meter.batch_rows),
+    ),
+    (
+        "duetime_estimate_ratio",
+        "histogram",
+        "The time that a batch took, over the time planned for it. Above 1 is an overrun.",
+        lambda name, labels, meter: _histogram(name, labels, meter.percent_of_estimate, 100),
+    ),
+    ("duetime_shadow_requests_total", "counter", "Copies offered to a shadow version, by result.", _shadow),
+]
+
+
+def _of_the_node(
+    report: Report, ready: Mapping[VersionKey, bool]
+) -> Iterator[tuple[str, str, str, Mapping[str, float]]]:
+    loads = report.loads
+    states = {_labels(key): int(is_ready) for key, is_ready in ready.items()}
+    yield "duetime_model_ready", "gauge", "1 if the version serves; 0 if it is wanted but does not.", states
+    queued = {_labels(key): count for key, count in report.queued.items()}
+    yield "duetime_queue_depth", "gauge", "Requests waiting to run.", queued
+    strays = {f'code="{code}"': count for code, count in report.strays.items()}
+    yield "duetime_stray_requests_total", "counter", "Requests with no model to go to, or no key.", strays
+    shares = {
+        f'worker="{worker}",resource="{resource}"': round(share, 4)
+        for worker, load in loads.items()
+        for resource, share in load.utilisation.items()
+    }
+    yield "duetime_utilisation_ratio", "gauge", "The busy share of the last 5 seconds.", shares
+    connections = {f'worker="{worker}"': load.connections for worker, load in loads.items()}
+    yield "duetime_connections", "gauge", "Open HTTP connections.", connections
+    yield "duetime_workers", "gauge", "Workers that are running.", {"": len(loads)}
+    need = {"": round(sum(load.need for load in loads.values()), 4)}
+    yield "duetime_offered_load", "gauge", "The load of the last 5 seconds, in fully used workers.", need
+    needed = {"": workers_needed(loads.values())}
+    yield "duetime_workers_needed", "gauge", "Workers that would carry that load with headroom.", needed
+    yield (
+        "duetime_worker_restarts_total",
+        "counter",
+        "Workers that have been replaced.",
+        {"": report.restarts},
+    )

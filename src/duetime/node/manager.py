@@ -1,0 +1,195 @@
+"""Holds the desired state of a node's models, and moves its workers toward it one step at a time.
+
+`serving/desired.py` chooses each step. Whatever supplies the desire calls `want`.
+"""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from duetime.errors import Invalid, NotFound, SetupError, one_line, quoted
+from duetime.metrics.report import Report
+from duetime.node.background import in_thread, spawn
+from duetime.node.logs import announce
+from duetime.node.model_state import ModelState
+from duetime.node.orders import Arrangement, Entry, Host, Order, Receipt, Troubles
+from duetime.runtimes.sources import FoundModel
+from duetime.serving.desired import Desired
+
+log = logging.getLogger(__name__)
+
+TURN_S = 10  # loads take turns, so that none disturbs another's timings; a slower one loses its turn
+MAX_LOADS = 4  # at once
+
+
+class Manager:
+    def __init__(self, host: Host, look_at: Callable[[str], Awaitable[None]]) -> None:
+        """`look_at` has the source call `want` for a model now, if it has changed."""
+        self._host = host
+        self._look_at = look_at
+        self._models: dict[str, ModelState] = {}
+        self._tickets = itertools.count()
+        self._turn = asyncio.Lock()
+        self._loads = asyncio.Semaphore(MAX_LOADS)
+        self._started = self._stopped = False
+
+    def want(self, name: str, desired: Desired | None) -> None:
+        model = self._models.get(name)
+        if desired is not None:
+            before = model.desired if model else Desired(name)
+            model = self._models.setdefault(name, ModelState(desired))
+            model.desired = desired
+            for note in desired.notes:
+                if note not in before.notes:
+                    log.warning("%s", note)
+            if desired.problem not in (None, before.problem):
+                effect = "stays as it was" if model.loaded else "is not served"
+                log.error("model %r %s: %s", name, effect, desired.problem)
+        if model is not None:
+            model.removed = desired is None
+            self._converge(model)
+
+    async def start(self) -> None:
+        """Wait for the models that are wanted so far. Raises SetupError if a required one fails."""
+        for model in list(self._models.values()):
+            await asyncio.shield(self._converge(model))
+            if model.desired.required and model.stable is None and not model.unloaded:
+                raise SetupError(model.fault())
+        self._started = True
+
+    def stop(self) -> None:
+        """Start no more loads."""
+        self._stopped = True
+
+    async def load(self, name: str) -> None:
+        await self._look_at(name)
+        model = self._known(name)
+        model.unloaded = False
+        model.failed.clear()
+        await asyncio.shield(self._converge(model))
+        if (fault := model.fault()) and not model.unloaded:
+            kept = f"; version {model.stable} still serves" if model.stable else ""
+            raise Invalid(f"model {name!r} did not load: {fault}{kept}")
+
+    async def unload(self, name: str) -> None:
+        model = self._known(name)
+        model.unloaded = True
+        await asyncio.shield(self._converge(model))
+
+    async def index(self) -> list[Entry]:
+        return [entry for _, model in sorted(self._models.items()) for entry in model.entries()]
+
+    async def troubles(self) -> Troubles:
+        """A model that never loaded does not hold the others back, unless there are no others."""
+        troubles = await self._host.troubles()
+        models = [model for model in self._models.values() if not (model.unloaded or model.removed)]
+        if not self._started:
+            troubles[""] = "the node is loading its models"
+        elif not any(model.loaded for model in models) and (broken := [m for m in models if not m.loading]):
+            troubles[""] = f"no model is loaded: {broken[0].fault()}"
+        return troubles
+
+    async def report(self) -> Report:
+        return await self._host.report()
+
+    def _known(self, name: str) -> ModelState:
+        model = self._models.get(name)
+        if model is None or model.removed:
+            raise NotFound(f"no model {quoted(name)}; put it in a repository folder that the node serves")
+        return model
+
+    def _converge(self, model: ModelState) -> asyncio.Task[None]:
+        if model.task is None or model.task.done():
+            model.task = spawn(self._take_steps(model))
+        return model.task
+
+    async def _take_steps(self, model: ModelState) -> None:
+        """The desire may change during any wait, so this ends only on a step that changes nothing."""
+        name, is_new = model.desired.name, not model.loaded
+        while True:
+            step = model.next_step()
+            model.take(step)
+            if is_new or model.arrangement() != model.arranged:
+                is_new = False
+                await self._arrange(model, model.arrangement())
+            elif step.load is not None and not self._stopped:
+                await self._load(model, step.load)
+            elif model.removed:
+                await self._host.arrange(name, None)
+                if model.removed:
+                    del self._models[name]
+                    return
+                is_new = True
+            else:
+                return
+
+    async def _arrange(self, model: ModelState, arrangement: Arrangement) -> None:
+        name, before = model.desired.name, model.arranged
+        await self._host.arrange(name, arrangement)
+        model.arranged = arrangement
+        if self._started and (summary := _summary(arrangement)) != _summary(before):
+            log.info("model %r %s", name, summary)
+
+    async def _load(self, model: ModelState, found: FoundModel) -> None:
+        async with self._loads:
+            async with self._turn:
+                if self._stopped or model.next_step().load != found:
+                    return
+                loading = spawn(self._try_load(model, found))
+                await asyncio.wait([loading], timeout=TURN_S)
+            fault = await loading
+        if fault is not None:
+            model.failed[found.version] = (found, fault)
+            if (self._started or not model.desired.required) and not self._stopped:
+                log.error("version %s of model %r is not served: %s", found.version, found.name, fault)
+
+    async def _try_load(self, model: ModelState, found: FoundModel) -> str | None:
+        try:
+            order = Order(next(self._tickets), found, await in_thread(found.fetch), self._rivals())
+            await self._arrange(model, replace(model.arranged, incoming=order))
+            receipt = await self._host.load(order)
+            if model.loaded:
+                await _check_fit_to_replace(found, receipt)
+        except SetupError as error:
+            return str(error)
+        except Exception as error:
+            log.exception("failed while loading model %r", found.name)
+            return f"the server failed while loading it: {one_line(error)}"
+        model.loaded[found.version] = order
+        model.failed.pop(found.version, None)
+        if not self._started:
+            announce(receipt.description + "\n")
+        if receipt.warning:
+            log.warning("%s", receipt.warning)
+        return None
+
+    def _rivals(self) -> int:
+        desires = [model.desired for model in self._models.values() if not (model.unloaded or model.removed)]
+        return max(sum(min(each.count, len(each.candidates)) + len(each.trials) for each in desires), 1)
+
+
+async def _check_fit_to_replace(found: FoundModel, receipt: Receipt) -> None:
+    if await in_thread(found.has_changed):
+        raise SetupError(f"{found.location} changed while it was loading")
+    if receipt.unproven_because and receipt.replaces_proven and found.settings.must_warm_up:
+        raise SetupError(
+            f"it answers none of the inputs that it was tried on ({receipt.unproven_because}); "
+            "to serve it anyway, set must_warm_up = false"
+        )
+
+
+def _summary(arrangement: Arrangement) -> str:
+    if not arrangement.serving:
+        return "is unloaded"
+    traffic, parts = arrangement.traffic, []
+    for order in sorted(arrangement.serving, key=lambda order: int(order.found.version)):
+        version = order.found.version
+        role = ""
+        if version != arrangement.stable and version in traffic.canary:
+            role = f" (canary, {100 * traffic.canary[version]:g}%)"
+        elif version != arrangement.stable and version == traffic.shadow:
+            role = " (shadow)"
+        parts.append(f"{version}{role}")
+    return f"serves version {', '.join(parts)}"

@@ -1,0 +1,85 @@
+"""What the manager knows of one model, and how that reads to workers and to people."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from duetime.config.settings import Traffic
+from duetime.node.orders import Arrangement, Entry, Order
+from duetime.runtimes.sources import FoundModel
+from duetime.serving.desired import Desired, Step, next_step
+from duetime.serving.traffic import shares
+
+
+@dataclass
+class ModelState:
+    desired: Desired
+    removed: bool = False
+    """Its source no longer has it."""
+    unloaded: bool = False
+    """By request, until a request to load it."""
+    loaded: dict[str, Order] = field(default_factory=dict)
+    loading: FoundModel | None = None
+    failed: dict[str, tuple[FoundModel, str]] = field(default_factory=dict)
+    stable: str | None = None
+    traffic: Traffic = field(default_factory=Traffic)
+    arranged: Arrangement = field(default_factory=Arrangement)
+    """The last that the workers took."""
+    task: asyncio.Task[None] | None = None
+
+    def next_step(self) -> Step:
+        if self.removed or self.unloaded:
+            return Step(frozenset(), None)
+        loaded = {version: order.found for version, order in self.loaded.items()}
+        failed = {version: found for version, (found, _) in self.failed.items()}
+        return next_step(self.desired, loaded, failed, self.stable)
+
+    def take(self, step: Step) -> None:
+        self.loaded = {version: order for version, order in self.loaded.items() if version in step.keep}
+        self.stable, self.loading = step.stable, step.load
+        if self.desired.problem is None:
+            self.traffic = self.desired.traffic
+            wanted = (*self.desired.candidates, *self.desired.trials)
+            self.failed = {
+                version: failure for version, failure in self.failed.items() if failure[0] in wanted
+            }
+
+    def arrangement(self, incoming: Order | None = None) -> Arrangement:
+        serving = tuple(self.loaded.values())
+        if self.unloaded or self.removed:
+            return Arrangement(absent_because="is unloaded; send it a load request", unloaded=True)
+        if self.stable is not None or self.loading is not None:
+            return Arrangement(serving, incoming, self.stable, self.traffic)
+        return Arrangement(serving, incoming, None, self.traffic, f"did not load: {self.fault()}")
+
+    def fault(self) -> str | None:
+        """Why what is loaded is not what is desired, once there is nothing left to try."""
+        if self.desired.problem is not None:
+            return self.desired.problem
+        if self.failed:
+            return self.failed[max(self.failed, key=int)][1]
+        return None if self.stable is not None else "none of its versions is set to take requests"
+
+    def entries(self) -> list[Entry]:
+        name, desired, arranged = self.desired.name, self.desired, self.arranged
+        serving = {order.found.version: order.found for order in arranged.serving}
+        share = shares(arranged.stable, arranged.traffic.canary, serving)
+        known = {found.version for found in (*desired.candidates, *desired.trials)}
+        entries = []
+        for version in sorted({*known, *serving, *self.failed}, key=int):
+            failure = self.failed[version][1] if version in self.failed else desired.problem
+            if version in serving:
+                reason = f"an earlier copy still serves, because {failure}" if failure else ""
+                is_shadow = version == arranged.traffic.shadow and version != arranged.stable
+                budget_ns = serving[version].settings.budget_ns
+                entries.append(
+                    Entry(name, version, "READY", reason, True, share.get(version, 0), is_shadow, budget_ns)
+                )
+            elif self.unloaded:
+                entries.append(Entry(name, version, "UNAVAILABLE", "unloaded", wanted=False))
+            elif version in self.loaded or (self.loading is not None and self.loading.version == version):
+                entries.append(Entry(name, version, "LOADING"))
+            else:
+                entries.append(
+                    Entry(name, version, "UNAVAILABLE", failure or "unloaded", wanted=bool(failure))
+                )
+        return entries or [Entry(name, "", "UNAVAILABLE", self.fault() or "unloaded")]

@@ -1,0 +1,89 @@
+"""What passes between the manager, which holds desired state, and the workers, which do as they are told."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+from duetime.config.settings import Traffic
+from duetime.metrics.report import Report
+from duetime.runtimes.sources import FoundModel
+
+
+@dataclass(frozen=True)
+class Order:
+    """To load one version. The same version may be loaded twice, for a while, under two tickets."""
+
+    ticket: int
+    found: FoundModel
+    path: Path
+    rivals: int
+    """The versions that share a worker's cores."""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A version is loaded, and waits to be given requests."""
+
+    description: str
+    warning: str | None
+    unproven_because: str | None
+    """Why it has answered no input so far."""
+    replaces_proven: bool
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """All that a worker should hold of one model. Whatever else it holds is unloaded."""
+
+    serving: tuple[Order, ...] = ()
+    incoming: Order | None = None
+    stable: str | None = None
+    traffic: Traffic = field(default_factory=Traffic)
+    absent_because: str = "is loading; retry shortly"
+    """Follows the model's name in a message, while there is no stable version."""
+    unloaded: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A line of the repository's index."""
+
+    name: str
+    version: str
+    state: Literal["READY", "LOADING", "UNAVAILABLE"]
+    reason: str = ""
+    wanted: bool = True
+    share: float = 0
+    shadow: bool = False
+    budget_ns: int = 0
+
+
+Troubles = dict[str, str]
+"""Why a model that is meant to serve does not, by its name. The node's own trouble is under ""."""
+
+
+class Host(Protocol):
+    """One worker, or several that act as one."""
+
+    async def load(self, order: Order) -> Receipt:
+        """The order must be the `incoming` of an arrangement. Raises SetupError."""
+
+    async def arrange(self, name: str, arrangement: Arrangement | None) -> None: ...
+
+    async def troubles(self) -> Troubles: ...
+
+    async def report(self) -> Report: ...
+
+
+class Control(Protocol):
+    """What a worker asks of the manager. Each answer is for the whole node."""
+
+    async def load(self, name: str) -> None: ...
+
+    async def unload(self, name: str) -> None: ...
+
+    async def index(self) -> list[Entry]: ...
+
+    async def troubles(self) -> Troubles: ...
+
+    async def report(self) -> Report: ...

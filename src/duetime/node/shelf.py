@@ -1,0 +1,128 @@
+"""The versions that one worker holds. It loads them beside those that serve, and lets them go gently."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from duetime.errors import SetupError
+from duetime.metrics.meter import Meter
+from duetime.metrics.report import Report
+from duetime.node.background import in_thread, spawn
+from duetime.node.banner import Banner, too_slow
+from duetime.node.catalog import Catalog
+from duetime.node.hardware import Hardware
+from duetime.node.orders import Arrangement, Order, Receipt
+from duetime.serving.loading import Room, load_instances, why_unproven
+from duetime.serving.model import ServedModel
+from duetime.serving.version import Version
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY_S, LAST_RETRY_S = 1.0, 30.0
+
+
+class Shelf:
+    def __init__(
+        self, catalog: Catalog, hardware: Hardware, counts: Report, banner: Banner, cache: Path | None
+    ) -> None:
+        self._catalog = catalog
+        self._hardware = hardware
+        self._counts = counts
+        self._banner = banner
+        self._cache = cache
+        self._arrangements: dict[str, Arrangement] = {}
+        self._held: dict[int, Version] = {}  # by ticket
+        self._loading: dict[int, asyncio.Task[Receipt | SetupError]] = {}
+        self._retiring: set[Version] = set()
+
+    @property
+    def versions(self) -> list[Version]:
+        return [*self._held.values(), *self._retiring]
+
+    async def load(self, order: Order) -> Receipt:
+        if order.ticket not in self._loading:
+            self._loading[order.ticket] = spawn(self._load(order))
+        result = await asyncio.shield(self._loading[order.ticket])
+        if isinstance(result, SetupError):
+            raise result
+        return result
+
+    def arrange(self, name: str, arrangement: Arrangement | None) -> None:
+        if arrangement is None:
+            self._arrangements.pop(name, None)
+        else:
+            self._arrangements[name] = arrangement
+        self._apply(name)
+
+    async def catch_up(self, reload: Callable[[str], Awaitable[None]], tried: asyncio.Event) -> None:
+        """Load what the node was serving before this worker started. `tried` is set after one try at each."""
+        pause_s = FIRST_RETRY_S
+        while missing := self._missing():
+            failed = False
+            for order in missing:
+                if order not in self._missing():
+                    continue
+                try:
+                    # To serve what is there now, this worker would differ from the others.
+                    if await in_thread(order.found.has_changed):
+                        await reload(order.found.name)
+                    else:
+                        await self.load(order)
+                except Exception as error:
+                    log.error("a restarted worker cannot serve model %r: %s", order.found.name, error)
+                failed |= order in self._missing()
+            if failed:
+                tried.set()
+                await asyncio.sleep(pause_s)
+                pause_s = min(2 * pause_s, LAST_RETRY_S)
+        tried.set()
+
+    def close(self) -> None:
+        for version in self.versions:
+            version.close()
+
+    def _missing(self) -> list[Order]:
+        orders = (order for each in self._arrangements.values() for order in each.serving)
+        return [order for order in orders if order.ticket not in self._held]
+
+    async def _load(self, order: Order) -> Receipt | SetupError:
+        found, share = order.found, self._hardware.share
+        room = Room(share.cores, order.rivals, share.gpus, self._cache)
+        try:
+            loaded = await in_thread(lambda: load_instances(found, order.path, room))
+            witnesses = (each.witness for each in self._held.values() if each.found.name == found.name)
+            witness = next((each for each in witnesses if each is not None), None)
+            unproven_because = await in_thread(lambda: why_unproven(loaded[0], witness))
+            description = await in_thread(lambda: self._banner.describe(loaded))
+        except SetupError as error:
+            return SetupError(str(error))  # without the traceback, which holds whatever was half loaded
+        finally:
+            del self._loading[order.ticket]
+        meter = self._counts.meters.setdefault((found.name, found.version), Meter())
+        instances = [ServedModel(each, self._hardware.dispatcher(each.gpu), meter) for each in loaded]
+        proof = (
+            loaded[0].profile.sample if unproven_because or loaded[0].profile.sample is not None else witness
+        )
+        self._held[order.ticket] = Version(found, instances, meter, proof)
+        self._apply(found.name)
+        return Receipt(description, too_slow(loaded[0]), unproven_because, witness is not None)
+
+    def _apply(self, name: str) -> None:
+        arrangement = self._arrangements.get(name)
+        serving = arrangement.serving if arrangement else ()
+        held = self._held
+        self._catalog.put(
+            name, arrangement, {o.found.version: held[o.ticket] for o in serving if o.ticket in held}
+        )
+        needed = {order.ticket for order in (*serving, arrangement and arrangement.incoming) if order}
+        for ticket in [ticket for ticket, each in held.items() if each.found.name == name]:
+            if ticket not in needed:
+                self._retiring.add(version := held.pop(ticket))
+                spawn(self._retire(version))
+
+    async def _retire(self, version: Version) -> None:
+        await version.retire()
+        await in_thread(version.close)
+        self._retiring.discard(version)
+        self._counts.forget_oldest({(each.found.name, each.found.version) for each in self.versions})

@@ -1,0 +1,121 @@
+"""One process that serves: its front ends, its versions and its counts."""
+
+import asyncio
+import gc
+import socket
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from duetime.config.settings import ServerSettings
+from duetime.metrics.report import Report
+from duetime.node.access import Access
+from duetime.node.background import spawn
+from duetime.node.banner import Banner
+from duetime.node.catalog import Catalog
+from duetime.node.endpoints import Endpoints
+from duetime.node.hardware import Hardware, Share
+from duetime.node.orders import Arrangement, Control, Order, Receipt, Troubles
+from duetime.node.routes import Routes
+from duetime.node.shelf import Shelf
+from duetime.node.tracing import Tracer
+from duetime.transport.arrivals import Arrivals
+from duetime.transport.listeners import Addresses
+from duetime.transport.server import HttpServer
+
+if TYPE_CHECKING:
+    from duetime.node.grpc_routes import GrpcFront
+
+SAMPLE_S = 1.0
+GIL_SLICE_S = 0.0002  # the loop waits this long for a loading thread, each time it needs the GIL back
+
+
+@dataclass(frozen=True)
+class WorkerSetup:
+    settings: ServerSettings
+    addresses: Addresses
+    share: Share
+    traces: bool
+
+
+class Worker:
+    def __init__(self, setup: WorkerSetup) -> None:
+        sys.setswitchinterval(GIL_SLICE_S)
+        self._setup = setup
+        self._arrivals = Arrivals(asyncio.get_running_loop().call_soon)
+        self._hardware = Hardware(setup.share, self._arrivals)
+        self._counts = Report()
+        self._catalog = Catalog()
+        self._banner = Banner(setup.settings, setup.addresses)
+        self._shelf = Shelf(self._catalog, self._hardware, self._counts, self._banner, setup.settings.cache)
+        self._tracer = Tracer(setup.settings) if setup.traces else None
+        self._grpc: GrpcFront | None = None
+        self._sampling = spawn(self._sample())
+
+    def answer_to(self, control: Control) -> None:
+        settings = self._setup.settings
+        access = Access(settings, is_local=self._setup.addresses.is_local)
+        strays = self._counts.strays
+        self._endpoints = Endpoints(settings.name, self._catalog, control, access, strays, self._tracer)
+        self._routes = Routes(self._endpoints, settings.max_body)
+        self.http = HttpServer(settings, self._routes.handle, self._arrivals)
+        self._catalog.on_change += [self._routes.forget, self.http.forget_heads]
+
+    async def open(self, listeners: Sequence[socket.socket] = ()) -> None:
+        """gRPC waits for the models that the node already serves, as other workers can take its calls."""
+        for listener in listeners:
+            await self.http.accept_from(listener)
+        spawn(self._shelf.catch_up(self._endpoints.control.load, tried := asyncio.Event()))
+        await tried.wait()
+        addresses = self._setup.addresses
+        if addresses.grpc_port is not None:
+            from duetime.node.grpc_routes import GrpcFront
+
+            front = GrpcFront(self._setup.settings, self._endpoints)
+            await front.start(addresses.host, addresses.grpc_port)
+            self._grpc = front
+
+    async def settle(self) -> None:
+        """A full collection of all that the libraries made would stall requests for tens of milliseconds."""
+        gc.freeze()
+        gc.set_threshold(50_000)
+
+    async def load(self, order: Order) -> Receipt:
+        return await self._shelf.load(order)
+
+    async def arrange(self, name: str, arrangement: Arrangement | None) -> None:
+        self._shelf.arrange(name, arrangement)
+
+    async def troubles(self) -> Troubles:
+        draining = self._endpoints.draining_since_ns is not None
+        return self._catalog.troubles() | ({"": "a worker is draining"} if draining else {})
+
+    async def report(self) -> Report:
+        report = Report(loads={self._setup.share.worker: self._hardware.load(self.http.connections)})
+        report.add_counts(self._counts)
+        for version in self._shelf.versions:
+            key = (version.found.name, version.found.version)
+            report.queued[key] = report.queued.get(key, 0) + version.queued
+        return report
+
+    async def drain(self) -> None:
+        self._endpoints.draining_since_ns = time.monotonic_ns()
+        self._routes.forget()
+        await asyncio.gather(self.http.drain(), *([self._grpc.drain()] if self._grpc else []))
+
+    async def close(self) -> None:
+        self._sampling.cancel()
+        self.http.close()
+        if self._grpc is not None:
+            await self._grpc.close()
+        self._banner.close()
+        self._shelf.close()
+        if self._tracer is not None:
+            self._tracer.close()
+
+    async def _sample(self) -> None:
+        while True:
+            await asyncio.sleep(SAMPLE_S)
+            self._hardware.sample(self._shelf.versions)

@@ -1,0 +1,1 @@
+"""A node of several workers: the supervisor's side, and the workers'."""

@@ -1,0 +1,78 @@
+"""One worker's process, as its supervisor sees it."""
+
+import asyncio
+import contextlib
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+
+from duetime.metrics.report import Report
+from duetime.node.background import in_thread
+from duetime.node.orders import Control, Troubles
+from duetime.node.worker import Worker, WorkerSetup
+from duetime.node.workers.door import Chute
+from duetime.node.workers.link import Gone, Link
+
+# The worker takes our import path, and not its working folder, where a random.py would replace Python's own.
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[3:]; from duetime.node.workers.child import main; "
+    "main(int(sys.argv[1]), int(sys.argv[2]))"
+)
+
+
+class WorkerProcess:
+    def __init__(self, setup: WorkerSetup, control: Control) -> None:
+        self.index = setup.share.worker
+        self.link = Link(control)
+        self.is_open = False
+        """It has loaded, or tried to load, all that the node was serving when it started."""
+        self.has_spoken = False
+        self.is_slow = False
+        self.report = Report()
+        self.troubles: Troubles = {}
+        (self._link_socket, link), (chute, intake) = socket.socketpair(), socket.socketpair()
+        with link, intake:
+            descriptors = [link.fileno(), intake.fileno()]
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, *map(str, descriptors), *sys.path],
+                stdin=subprocess.PIPE,
+                pass_fds=descriptors,
+                start_new_session=True,  # Ctrl-C is for the supervisor
+            )
+        self.chute = Chute(chute)
+        self._setup = setup
+
+    async def connect(self) -> None:
+        await self.link.connect(self._link_socket)
+        await in_thread(self._send_setup)
+
+    async def ask_troubles(self) -> None:
+        with contextlib.suppress(Gone):
+            self.troubles = await self.link.call(Worker.troubles)
+            self.has_spoken, self.is_slow = True, False
+
+    async def ask_report(self) -> None:
+        with contextlib.suppress(Gone):
+            self.report = await self.link.call(Worker.report)
+
+    def terminate(self) -> None:
+        self._process.send_signal(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    async def release(self) -> str:
+        """Make sure that it has ended, and say how it did."""
+        self.chute.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # its link closes a moment before it exits
+            await in_thread(lambda: self._process.wait(0.2))
+        self.kill()
+        status = await asyncio.shield(in_thread(self._process.wait))
+        return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+
+    def _send_setup(self) -> None:
+        assert self._process.stdin is not None
+        with contextlib.suppress(BrokenPipeError), self._process.stdin as stdin:
+            stdin.write(pickle.dumps(self._setup))

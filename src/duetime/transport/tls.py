@@ -1,0 +1,33 @@
+"""The node's certificate."""
+
+import ssl
+from typing import NoReturn
+
+from duetime.config.settings import ServerSettings
+from duetime.errors import SetupError
+
+
+def server_context(settings: ServerSettings) -> ssl.SSLContext | None:
+    cert, key = settings.tls_cert, settings.tls_key
+    if cert is None or key is None:
+        return None
+
+    def no_passphrase() -> NoReturn:
+        raise SetupError(f"{key} is protected by a passphrase; remove it with: openssl pkey -in {key}")
+
+    for path in (cert, key):
+        try:
+            path.open("rb").close()
+        except OSError as error:
+            raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.set_alpn_protocols(["http/1.1"])
+    try:
+        context.load_cert_chain(cert, key, no_passphrase)
+    except ssl.SSLError as error:
+        if error.reason in ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
+            raise SetupError(f"{key} is not the key of the certificate in {cert}") from None
+        cause = f" ({error.reason})" if error.reason else ""
+        raise SetupError(f"{cert} and {key} are not a certificate and its key in PEM form{cause}") from None
+    return context
