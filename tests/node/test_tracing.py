@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import importlib.metadata
+import json
 import os
 import signal
 import socket
@@ -21,7 +22,8 @@ from duetime.config.settings import ServerSettings
 from duetime.errors import SetupError
 from duetime.node import tracing
 from duetime.node.tracing import Tracer, check_tracing
-from tests.support.node import wait_for
+from tests.support.models import doubler
+from tests.support.node import serving, tensor, wait_for
 
 TRACE_ID, PARENT_ID = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 SAMPLED = f"00-{TRACE_ID}-{PARENT_ID}-01"
@@ -295,3 +297,15 @@ def test_the_exporter_flushes_and_ends_when_its_worker_dies(collector, monkeypat
         return state.strip()[:1] in ("", "Z")
 
     wait_for(ended)
+
+
+def test_a_node_traces_its_requests(collector, tmp_path):
+    with serving(doubler(tmp_path / "double.onnx"), "--otlp-endpoint", collector.url) as node:
+        for traceparent, row in [(f"{SAMPLED[:-1]}0", [1, 2, 3, 4]), (SAMPLED, [1, 2, 3, 4]), (SAMPLED, [1])]:
+            body = json.dumps({"inputs": [tensor("x", [row])]})
+            node.call("POST", "/v2/models/double/infer", body, {"traceparent": traceparent})
+        wait_for(lambda: len(collector.named("infer double")) >= 2, 60)
+    spans = collector.named("infer double")
+    assert [attributes(span)["duetime.outcome"] for span in spans] == ["on_time", "invalid"]
+    assert {span.trace_id.hex() for span in collector.spans} == {TRACE_ID}
+    assert len(collector.named("run")) == 1

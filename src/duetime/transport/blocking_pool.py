@@ -7,6 +7,7 @@ import contextlib
 import os
 import select
 import socket
+import ssl
 import threading
 import time
 from collections import deque
@@ -41,8 +42,16 @@ class _Connection:
 
     def usable(self) -> bool:
         """Whether it is this process's own, and the server has neither closed it nor spoken out of turn."""
-        fresh = time.monotonic_ns() - self.idle_since_ns < MAX_IDLE_NS
-        return fresh and self._pid == os.getpid() and not self._input.poll(0)
+        if self._pid != os.getpid() or time.monotonic_ns() - self.idle_since_ns > MAX_IDLE_NS:
+            return False
+        if not self._input.poll(0):
+            return True
+        try:
+            self.socket.setblocking(False)
+            self.socket.recv(1)
+        except OSError as error:
+            return isinstance(error, ssl.SSLWantReadError)  # it was only TLS's session tickets
+        return False
 
     def exchange(self, request: Outgoing) -> Reply:
         whole = self._write(request)
