@@ -126,7 +126,7 @@ def test_a_mistake_in_the_class_is_one_line(tmp_path, capfd, right, wrong, messa
     ],
 )
 def test_a_result_is_held_to_the_declaration(tmp_path, result, message):
-    model = UserModel(python_model(tmp_path / "m.py", GOOD.replace("RESULT", result)))
+    model = UserModel(tmp_path / "m.py", GOOD.replace("RESULT", result).encode())
     with pytest.raises((TypeError, ValueError), match=message):
         model.predict({"x": np.zeros((1, 4))})
 

@@ -1,48 +1,66 @@
-"""The questions about an ONNX file that ONNX Runtime does not answer.
+"""The questions about an ONNX file that ONNX Runtime does not answer. No weight is read to answer them."""
 
-Parsing a graph costs an import and a copy of the weights, so most models are only scanned for a few bytes.
-"""
-
-import mmap
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from duetime.errors import SetupError, one_line, quoted
+from duetime.errors import SetupError, quoted
+from duetime.runtimes import onnx_fields as fields
+from duetime.runtimes.digests import Stamp
+from duetime.runtimes.onnx_zipmap import Classes, Edit, remove_zipmaps
+from duetime.runtimes.wire import WINDOW, Field, Malformed, Wire
 
-if TYPE_CHECKING:
-    import onnx
-
-# As protobuf writes them: the field's tag, the length, the text.
-_EXTERNAL_DATA = b"\x0a\x08location"
-_ZIPMAP = b"\x22\x06ZipMap"
-_LOOP = b"\x22\x04Loop"
+# Every way down from a model to a tensor or a node.
+_NESTING = {
+    "model": {fields.MODEL_GRAPH: "graph", fields.MODEL_FUNCTION: "function"},
+    "function": {fields.FUNCTION_NODE: "node", fields.FUNCTION_ATTRIBUTE: "attribute"},
+    "graph": {
+        fields.GRAPH_NODE: "node",
+        fields.GRAPH_INITIALIZER: "tensor",
+        fields.GRAPH_SPARSE_INITIALIZER: "sparse",
+    },
+    "node": {fields.NODE_ATTRIBUTE: "attribute"},
+    "attribute": dict.fromkeys((fields.ATTRIBUTE_TENSOR, fields.ATTRIBUTE_TENSORS), "tensor")
+    | dict.fromkeys((fields.ATTRIBUTE_GRAPH, fields.ATTRIBUTE_GRAPHS), "graph")
+    | dict.fromkeys((fields.ATTRIBUTE_SPARSE, fields.ATTRIBUTE_SPARSES), "sparse"),
+    "sparse": dict.fromkeys((fields.SPARSE_VALUES, fields.SPARSE_INDICES), "tensor"),
+    "tensor": {fields.TENSOR_EXTERNAL_DATA: "entry"},
+    "entry": {},
+}
+# Most nodes hold none of these words, and a forest's attribute has millions of fields to step over.
+_WORDS = (b"location", b"Loop", fields.ML_DOMAIN.encode())
 
 
 class OnnxFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.classes: dict[str, tuple[int | str, ...]] = {}
-        self._parsed: onnx.ModelProto | None = None
-        try:
-            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                found = [content.find(marker) >= 0 for marker in (_EXTERNAL_DATA, _ZIPMAP, _LOOP)]
-        except ValueError:
-            raise SetupError(f"{path} is empty, so it is not an ONNX model") from None
-        except OSError as error:
-            raise SetupError(f"cannot read {path}: {error.strerror}") from None
-        self._has_external_data, self._has_zipmap, self.has_loop = found
+        self.has_loop = False
+        self.classes: Classes = {}
+        self._edits: list[Edit] = []
+        self._locations: set[str] = set()
+        self._ranked: set[str] = set()
+        with self._reading() as wire:
+            self.stamps = {path: Stamp.of(wire.descriptor)}
+            """Each of the model's files as it was first seen. `check_external_files` adds the weights."""
+            if wire.whole.end == 0:
+                raise SetupError(f"{path} is empty, so it is not an ONNX model")
+            self._scan(wire)
+
+    @property
+    def size(self) -> int:
+        return sum(stamp.size for stamp in self.stamps.values())
+
+    @property
+    def is_edited(self) -> bool:
+        """ONNX Runtime must be given `content`, and not the file."""
+        return bool(self._edits)
 
     def external_files(self) -> list[str]:
         """The weight files that the graph names, relative to its folder."""
-        if not self._has_external_data:
-            return []
-        entries = (entry for tensor in _tensors(self._parse()) for entry in tensor.external_data)
-        locations = sorted({entry.value for entry in entries if entry.key == "location"})
-        for location in locations:
-            if Path(location).is_absolute() or ".." in Path(location).parts:
+        for location in self._locations:
+            if Path(location).is_absolute() or ".." in Path(location).parts or "\0" in location:
                 raise self._outside(location)
-        return locations
+        return sorted(self._locations)
 
     def check_external_files(self) -> None:
         # A download cache or a Kubernetes volume links the model and its weights into one other folder.
@@ -53,60 +71,65 @@ class OnnxFile:
                 raise SetupError(f"{self.path} keeps its weights in {weights}, which is missing")
             if not any(weights.resolve().is_relative_to(home) for home in homes):
                 raise self._outside(location)
+            self.stamps.setdefault(weights, Stamp.of(weights))
 
-    def source(self) -> str | bytes:
-        """What to give ONNX Runtime: the path, or the graph with each ZipMap replaced by its tensor."""
-        if not self._has_zipmap:
-            return str(self.path)
-        import onnx
+    def check_unchanged(self) -> None:
+        """What was loaded from files that changed meanwhile may be half of one model and half of another."""
+        for path, stamp in self.stamps.items():
+            with contextlib.suppress(OSError):
+                if Stamp.of(path)._replace(changed_ns=stamp.changed_ns) == stamp:  # a chmod does no harm
+                    continue
+            raise SetupError(f"{path} changed while it was being loaded; load it again once it is complete")
 
-        model = self._parse()
-        outputs = {output.name: output for output in model.graph.output}
-        # A pipeline's ZipMap may reach its output through Identity nodes.
-        aliases = {node.input[0]: node.output[0] for node in model.graph.node if node.op_type == "Identity"}
-        for node in model.graph.node:
-            if node.op_type != "ZipMap":
-                continue
-            chain = [node.output[0]]
-            while chain[-1] not in outputs and chain[-1] in aliases and len(chain) <= len(aliases):
-                chain.append(aliases[chain[-1]])
-            if (name := chain[-1]) not in outputs:
-                continue
-            labels: list[int | str] = []
-            for attribute in node.attribute:
-                labels += [*attribute.ints, *(label.decode(errors="replace") for label in attribute.strings)]
-            self.classes[name] = tuple(labels)
-            node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
-            for value in (*model.graph.value_info, outputs[name]):
-                if value.name in chain:
-                    value.type.CopyFrom(
-                        onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [None, len(labels)])
-                    )
-        if not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
-            model.opset_import.append(onnx.helper.make_opsetid("", 13))
-        try:
-            onnx.load_external_data_for_model(model, str(self.path.parent))
-            return bytes(model.SerializeToString())
-        except Exception as error:
-            raise SetupError(f"cannot load the weights of {self.path}: {one_line(error)}") from None
+    def content(self) -> Iterator[bytes]:
+        """The graph in pieces, with each ZipMap replaced by its tensor."""
+        size, position = self.stamps[self.path].size, 0
+        with self._reading() as wire:
+            for edit in (*self._edits, Edit(size, size, b"")):
+                for start in range(position, edit.start, WINDOW):
+                    yield wire.read(start, min(start + WINDOW, edit.start))
+                yield edit.replacement
+                position = edit.end
 
     def is_scalar(self, name: str) -> bool:
         """ONNX Runtime reports the shape of a scalar and of a tensor of unknown rank alike."""
-        graph = self._parse().graph
-        return any(
-            value.name == name and value.type.tensor_type.HasField("shape")
-            for value in (*graph.input, *graph.output)
-        )
+        return name in self._ranked
 
-    def _parse(self) -> "onnx.ModelProto":
-        if self._parsed is None:
-            import onnx
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[Wire]:
+        try:
+            with self.path.open("rb") as file:
+                yield Wire(file.fileno())
+        except (Malformed, RecursionError):
+            raise not_a_model(self.path) from None
+        except OSError as error:
+            raise SetupError(f"cannot read {self.path}: {error.strerror}") from None
 
-            try:
-                self._parsed = onnx.load(self.path, format="protobuf", load_external_data=False)
-            except Exception as error:
-                raise not_a_model(self.path) from error
-        return self._parsed
+    def _scan(self, wire: Wire) -> None:
+        graphs = wire.children(wire.whole, fields.MODEL_GRAPH)
+        opsets = wire.children(wire.whole, fields.MODEL_OPSET)
+        if not graphs or not opsets:
+            raise Malformed
+        graph = graphs[-1]
+        domains = {wire.text(opset, fields.OPSET_DOMAIN) or fields.DEFAULT_DOMAIN for opset in opsets}
+        operators, used = set(), set()
+        for kind, message in _walk(wire, "model", wire.whole):
+            if kind == "node":
+                operators.add(wire.text(message, fields.NODE_OPERATOR))
+            elif kind == "entry" and wire.text(message, fields.ENTRY_KEY) == "location":
+                self._locations.add(wire.text(message, fields.ENTRY_VALUE))
+        for node in wire.children(graph, fields.GRAPH_NODE):
+            if fields.DEFAULT_DOMAIN not in domains or wire.mentions(node, fields.ML_DOMAIN.encode()):
+                used.add(wire.text(node, fields.NODE_DOMAIN) or fields.DEFAULT_DOMAIN)
+        # The opsets come last, and ONNX Runtime would guess at one that was cut off.
+        if (used - domains) & {fields.DEFAULT_DOMAIN, fields.ML_DOMAIN}:
+            raise Malformed
+        for value in wire.children(graph, fields.GRAPH_INPUT, fields.GRAPH_OUTPUT):
+            if _declares_shape(wire, value):
+                self._ranked.add(wire.text(value, fields.VALUE_NAME))
+        self.has_loop = "Loop" in operators
+        if "ZipMap" in operators:
+            self.classes, self._edits = remove_zipmaps(wire, graph, domains)
 
     def _outside(self, location: str) -> SetupError:
         return SetupError(
@@ -115,18 +138,22 @@ class OnnxFile:
 
 
 def not_a_model(path: Path) -> SetupError:
-    with path.open("rb") as file:
+    with contextlib.suppress(OSError), path.open("rb") as file:
         if file.read(32).startswith(b"version https://git-lfs"):
             return SetupError(f"{path} is a Git LFS pointer, not the model; run git lfs pull")
     return SetupError(f"{path} is not an ONNX model, or is cut short; Duetime serves .onnx and .py files")
 
 
-def _tensors(message: Any) -> Iterator["onnx.TensorProto"]:
-    """Every tensor at any depth: initialisers, attributes, subgraphs and functions."""
-    if message.DESCRIPTOR.name == "TensorProto":
-        yield message
+def _walk(wire: Wire, kind: str, message: Field) -> Iterator[tuple[str, Field]]:
+    if kind in ("node", "attribute") and not wire.mentions(message, *_WORDS):
         return
-    for field, value in message.ListFields():
-        if field.message_type is not None and field.message_type.name != "ValueInfoProto":
-            for child in [value] if hasattr(value, "ListFields") else value:
-                yield from _tensors(child)
+    yield kind, message
+    for child in wire.children(message, *_NESTING[kind]):
+        yield from _walk(wire, _NESTING[kind][child.number], child)
+
+
+def _declares_shape(wire: Wire, value: Field) -> bool:
+    found = [value]
+    for number in (fields.VALUE_TYPE, fields.TYPE_TENSOR, fields.TENSOR_TYPE_SHAPE):
+        found = [child for message in found for child in wire.children(message, number)]
+    return bool(found)

@@ -7,9 +7,11 @@ from typing import Any
 
 from duetime.config.settings import ModelSettings
 from duetime.config.units import format_duration
-from duetime.errors import Failed, SetupError
+from duetime.errors import Failed, SetupError, Unavailable
+from duetime.runtimes import memory
 from duetime.runtimes.onnx_graph import OnnxFile
-from duetime.runtimes.onnx_session import CPU, DEVICE_NAMES, explain, open_session, run_options
+from duetime.runtimes.onnx_library import CPU, Opened, Port, explain, run_options
+from duetime.runtimes.onnx_session import DEVICE_NAMES, open_session
 from duetime.tensors import DTYPES, Signature, Tensors, TensorSpec
 
 log = logging.getLogger(__name__)
@@ -22,7 +24,6 @@ _DATATYPES = {f"tensor({_ELEMENT_NAMES.get(datatype, datatype.lower())})": datat
 
 class OnnxModel:
     platform = "onnxruntime_onnx"
-    ready = True
 
     def __init__(
         self,
@@ -35,13 +36,23 @@ class OnnxModel:
     ) -> None:
         file = OnnxFile(path)
         file.check_external_files()
-        self._session = open_session(file.source(), path, settings.device, threads, gpu)
+        opened, self._engines = open_session(file, settings.device, threads, gpu, cache)
+        self._opened, self._session = opened, opened.session
+        self._closing = threading.Lock()
+        self.ready = True
+        try:
+            file.check_unchanged()
+            self.signature = _signature(opened, file)
+        except BaseException:
+            self.close()
+            raise
         provider = self._session.get_providers()[0]
         self.threads = threads
         self.on_gpu = provider != CPU
         self.may_run_inline = not file.has_loop
-        self.description = f"ONNX Runtime on {DEVICE_NAMES[provider]}"
-        self.signature = _signature(self._session, file)
+        self.description = (
+            f"ONNX Runtime on {DEVICE_NAMES[provider]}" + ", from the cache" * opened.from_cache
+        )
         self._output_names = list(self.signature.outputs)
         self._run_timeout_ns = settings.run_timeout_ns
         self._loop_limit_ns = min(settings.run_timeout_ns, WARM_UP_LOOP_NS)
@@ -53,16 +64,30 @@ class OnnxModel:
         except Failed:
             raise
         except Exception as error:
+            if not self.ready:
+                raise Unavailable("the model has been unloaded; retry shortly") from None
             raise Failed(f"the model raised: {explain(error)}") from None
 
     def wait_ready(self, timeout_s: float) -> bool:
-        return True
+        return self.ready
 
     def rehearse_with(self, inputs: Tensors | None) -> None:
         self._loop_limit_ns = self._run_timeout_ns
+        with self._closing:
+            if self._engines is not None:
+                self._engines.store()  # those for variable shapes were built by the warm-up
 
     def close(self) -> None:
-        """The session is freed with this object, once the last run lets go of it."""
+        with self._closing:
+            if not self.ready:
+                return
+            self.ready = False
+            self._opened.free()
+            engines, self._engines = self._engines, None
+            if engines is not None:
+                engines.store()
+                engines.close()
+        memory.trim()
 
     def _run_until_limit(self, names: list[str], inputs: Tensors) -> Any:
         """Only a Loop can run for ever, so only a graph with one pays for a timer."""
@@ -81,8 +106,8 @@ class OnnxModel:
             timer.cancel()
 
 
-def _signature(session: Any, file: OnnxFile) -> Signature:
-    inputs, outputs = session.get_inputs(), session.get_outputs()
+def _signature(opened: Opened, file: OnnxFile) -> Signature:
+    inputs, outputs = opened.inputs, opened.outputs
     carried = [output for output in outputs if output.type in _DATATYPES]
     for value in inputs if carried else [*inputs, *outputs]:
         if value.type not in _DATATYPES:
@@ -97,7 +122,7 @@ def _signature(session: Any, file: OnnxFile) -> Signature:
     return Signature((_spec(value, file) for value in inputs), (_spec(value, file) for value in carried))
 
 
-def _spec(value: Any, file: OnnxFile) -> TensorSpec:
+def _spec(value: Port, file: OnnxFile) -> TensorSpec:
     shape = tuple(axis if isinstance(axis, int) and axis >= 0 else -1 for axis in value.shape)
     return TensorSpec(
         value.name,

@@ -1,100 +1,111 @@
-"""Opens an ONNX Runtime session on the best device that works."""
+"""Opens an ONNX Runtime session on the best device that works, from the cache where that is quicker."""
 
 import logging
-import os
 import re
-from functools import cache
 from pathlib import Path
 
 from duetime.config.settings import Device
-from duetime.errors import SetupError, one_line
+from duetime.errors import SetupError
+from duetime.runtimes import onnx_cache
+from duetime.runtimes import onnx_library as library
+from duetime.runtimes.disk_cache import DiskCache
 from duetime.runtimes.gpus import not_owned
-from duetime.runtimes.onnx_graph import not_a_model
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
-
-import onnxruntime
+from duetime.runtimes.onnx_copy import private_source
+from duetime.runtimes.onnx_graph import OnnxFile, not_a_model
+from duetime.runtimes.onnx_library import CPU, CUDA, TENSORRT, Opened, Providers, explain, onnxruntime
+from duetime.runtimes.tensorrt_cache import Engines
 
 log = logging.getLogger(__name__)
 
-CPU = "CPUExecutionProvider"
-CUDA = "CUDAExecutionProvider"
-TENSORRT = "TensorrtExecutionProvider"
 DEVICE_NAMES = {TENSORRT: "the GPU (TensorRT)", CUDA: "the GPU (CUDA)", CPU: "the CPU"}
 
-_FATAL_ONLY = 4  # errors reach us as exceptions, and a bad request must not be able to fill the log
+
+class _NotStarted(Exception):
+    pass
 
 
 def open_session(
-    source: str | bytes, path: Path, device: Device, threads: int, gpu: int | None = 0
-) -> onnxruntime.InferenceSession:
-    _prepare_library()
-    if gpu is None:
-        if device == "gpu":
-            raise not_owned(path)
-        device = "cpu"
-    available = onnxruntime.get_available_providers()
-    gpus = [provider for provider in (TENSORRT, CUDA) if provider in available and device != "cpu"]
+    file: OnnxFile, device: Device, threads: int, gpu: int | None, cache_folder: Path | None
+) -> tuple[Opened, Engines | None]:
+    library.prepare()
+    if gpu is None and device == "gpu":
+        raise not_owned(file.path)
+    cache = None if cache_folder is None else DiskCache(cache_folder)
+    available = onnxruntime.get_available_providers() if device != "cpu" and gpu is not None else []
+    gpus = [provider for provider in (TENSORRT, CUDA) if provider in available]
     cause = "this build of ONNX Runtime has no CUDA; install onnxruntime-gpu in its place"
     for index, provider in enumerate(gpus):
+        providers: Providers = {name: {"device_id": str(gpu)} for name in gpus[index:]}
+        providers[CPU] = {}
         try:
-            session = _create(source, [*gpus[index:], CPU], threads, gpu)
-            if session.get_providers()[0] == provider:  # one that fails to start is dropped in silence
-                return session
+            if provider == TENSORRT and cache is not None and gpu is not None:
+                return _open_with_engines(file, providers, threads, gpu, cache)
+            return _open(file, providers, threads), None
+        except SetupError:
+            raise
+        except _NotStarted:
             cause = f"{provider} did not start; check the driver and the CUDA libraries"
         except Exception as error:
             cause = f"{provider} failed: {explain(error)}"
     if device == "gpu":
-        raise SetupError(f'{path} is set to device = "gpu", but {cause}')
-    try:
-        session = _create(source, [CPU], threads)
-    except Exception as error:
-        if re.search("INVALID_PROTOBUF|No graph was found|does not have a graph|Missing opset", str(error)):
-            raise not_a_model(path) from None
-        raise SetupError(f"ONNX Runtime cannot load {path}: {explain(error)}") from None
+        raise SetupError(f'{file.path} is set to device = "gpu", but {cause}')
+    opened = _open_on_cpu(file, threads, cache)
     if gpus:
-        log.warning("%s runs on the CPU, because %s", path, cause)
-    return session
+        log.warning("%s runs on the CPU, because %s", file.path, cause)
+    return opened, None
 
 
-def run_options() -> onnxruntime.RunOptions:
-    options = onnxruntime.RunOptions()
-    options.log_severity_level = _FATAL_ONLY
-    return options
+def _open(file: OnnxFile, providers: Providers, threads: int) -> Opened:
+    with private_source(file) as source:
+        opened = Opened.of(library.create(source, providers, library.session_options(threads)))
+        if isinstance(source, Path):
+            opened.hold(source.parent / location for location in file.external_files())
+    if opened.session.get_providers()[0] != next(iter(providers)):  # one that fails is dropped in silence
+        opened.free()
+        raise _NotStarted
+    return opened
 
 
-def explain(error: Exception) -> str:
-    """ONNX Runtime's message, less its status code and the C++ source lines."""
-    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", one_line(error, 4000))
-    function = r"(?:\w+ (?=[A-Z])|.{0,600}?\)(?: const)?(?: \[with [^\]]*\])? )"  # its name, or its signature
-    return re.sub(rf"\S+\.(?:cc|h|cpp):\d+ {function}", "", text)[:500]
+def _open_on_cpu(file: OnnxFile, threads: int, cache: DiskCache | None) -> Opened:
+    problem = None
+    if cache is not None and file.size >= onnx_cache.MIN_SIZE:
+        try:
+            return onnx_cache.open_cached(cache, file, threads)
+        except Exception as error:
+            problem = explain(error)
+        file.check_unchanged()
+    try:
+        opened = _open(file, {CPU: {}}, threads)
+    except SetupError:
+        raise
+    except Exception as error:
+        file.check_unchanged()
+        if re.search("INVALID_PROTOBUF|No graph was found|does not have a graph|Missing opset", str(error)):
+            raise not_a_model(file.path) from None
+        raise SetupError(f"ONNX Runtime cannot load {file.path}: {explain(error)}") from None
+    if cache is not None and problem is not None:  # only now is it known that the model was not at fault
+        cache.warn(f"cannot keep {file.path}: {problem}")
+    return opened
 
 
-def _create(
-    source: str | bytes, providers: list[str], threads: int, gpu: int | None = None
-) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.inter_op_num_threads = 1
-    options.log_severity_level = _FATAL_ONLY
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # spin within a run, never between
-    chosen = [{} if provider == CPU else {"device_id": str(gpu)} for provider in providers]
-    session = onnxruntime.InferenceSession(
-        source, options, providers=providers, provider_options=chosen, enable_fallback=0
-    )
-    session.disable_fallback()
-    return session
-
-
-@cache
-def _prepare_library() -> None:
-    onnxruntime.disable_telemetry_events()
-    onnxruntime.set_default_logger_severity(_FATAL_ONLY)
-    site = Path(onnxruntime.__file__).parent.parent
-    if any(site.glob("onnxruntime-*.dist-info")) and any(site.glob("onnxruntime_gpu-*.dist-info")):
-        log.warning(
-            "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other; "
-            "run: pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
-        )
-    if CUDA in onnxruntime.get_available_providers() and hasattr(onnxruntime, "preload_dlls"):
-        onnxruntime.preload_dlls()  # finds CUDA and cuDNN where pip put them
+def _open_with_engines(
+    file: OnnxFile, providers: Providers, threads: int, gpu: int, cache: DiskCache, retry: bool = True
+) -> tuple[Opened, Engines | None]:
+    try:
+        engines = Engines(cache, file, gpu)
+    except OSError as error:
+        cache.warn(f"cannot keep the engines of {file.path}: {error}")
+        return _open(file, providers, threads), None
+    try:
+        opened = _open(file, providers | {TENSORRT: providers[TENSORRT] | engines.options}, threads)
+    except Exception as error:
+        engines.close()
+        if not engines.from_cache or isinstance(error, _NotStarted | SetupError):
+            raise
+        if not retry:
+            return _open(file, providers, threads), None
+        engines.discard()  # TensorRT may have refused what another version of it built
+        return _open_with_engines(file, providers, threads, gpu, cache, retry=False)
+    opened.from_cache = engines.from_cache
+    engines.confirm()
+    return opened, engines

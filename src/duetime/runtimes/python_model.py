@@ -1,23 +1,20 @@
-"""A Python model, run in a supervised runner so that it can neither stall the node nor take it down."""
+"""A Python model, run in a supervised runner so that it can neither stall the node nor take it down.
+
+Each runner has a keeper, a thread that replaces it when it dies. The oldest live runner serves, so a spare is
+only a second keeper.
+"""
 
 import contextlib
 import logging
 import os
-import pickle
-import signal
-import socket
-import subprocess
 import sys
 import threading
-import time
-from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
-from duetime.config.settings import ModelSettings
-from duetime.config.units import format_duration
+from duetime.config.settings import Device, ModelSettings
 from duetime.errors import Failed, SetupError, Unavailable
-from duetime.runtimes import gpus, runner
+from duetime.runtimes import gpus
+from duetime.runtimes.runner_process import RunnerProcess
 from duetime.runtimes.runtime import Crashed
 from duetime.tensors import Signature, Tensors
 
@@ -25,51 +22,10 @@ log = logging.getLogger(__name__)
 
 LOAD_TIMEOUT_NS = 600 * 10**9
 FIRST_RETRY_S, LAST_RETRY_S = 0.1, 10.0
+CLOSE_TIMEOUT_S = 10.0  # a process stuck in a driver outlasts even SIGKILL
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _GPU_DEVICES = ("nvidia[0-9]*", "nvhost-gpu", "nvgpu", "kfd", "dxg")
-
-
-class _Runner:
-    def __init__(self, path: Path, environment: dict[str, str]) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            # By path: with -m, a random.py in the working folder would replace the standard library's.
-            self.process = subprocess.Popen(
-                [sys.executable, "-u", runner.__file__, str(path), str(theirs.fileno())],
-                stdin=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                env=environment,
-                start_new_session=True,  # Ctrl-C is for the node, which drains first
-            )
-        self._socket = ours
-        self._channel = Connection(os.dup(ours.fileno()))
-
-    def exchange(self, message: object, timeout_ns: int) -> Any:
-        """Send a message, if there is one, and wait for the reply."""
-        try:
-            if message is not None:
-                self._channel.send_bytes(pickle.dumps(message, runner.PICKLE_PROTOCOL))
-            if self._channel.poll(timeout_ns / 1e9):
-                return self._channel.recv()
-            cause = f"gave no answer in {format_duration(timeout_ns)}, and was killed"
-        except (EOFError, OSError):
-            cause = "died"
-        self.kill()
-        raise Crashed(f"the model's process {cause}")
-
-    def kill(self) -> None:
-        """End the runner and whatever it started, and wake whoever waits on it."""
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        with contextlib.suppress(OSError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-
-    def release(self) -> None:
-        self.kill()
-        self.process.communicate()
-        self._socket.close()
-        self._channel.close()
 
 
 class PythonModel:
@@ -79,105 +35,169 @@ class PythonModel:
     def __init__(self, path: Path, settings: ModelSettings, threads: int, *, gpu: int | None = 0) -> None:
         self.threads = threads
         self.on_gpu = settings.device == "gpu"
-        if self.on_gpu and gpu is None:
-            raise gpus.not_owned(path)
-        if (
-            self.on_gpu
-            and sys.platform == "linux"
-            and not any(any(Path("/dev").glob(d)) for d in _GPU_DEVICES)
-        ):
-            raise SetupError(f'{path} is set to device = "gpu", but this machine shows no GPU')
-        self.description = "Python in a runner process"
+        self.description = "Python in a runner process" + ", with a spare" * settings.spare_runner
         self._path = path
         self._run_timeout_ns = settings.run_timeout_ns
         self._environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
-        if settings.device == "cpu" or gpu is None:
-            self._environment[gpus.VISIBLE] = ""
-        elif self.on_gpu:
-            self._environment[gpus.VISIBLE] = gpus.only(gpu) or ""
+        self._environment |= _gpu_variables(path, settings.device, gpu)
+        try:
+            self._source = path.read_bytes()  # later runners get this too, whatever becomes of the file
+        except OSError as error:
+            raise SetupError(f"cannot read {path}: {error.strerror}") from None
         self._rehearsal: Tensors | None = None
         self._warming = True
-        self._ready, self._closed, self._in_use = threading.Event(), threading.Event(), threading.Lock()
-        self._runner = _Runner(path, self._environment)
+        self._closed, self._changed = threading.Event(), threading.Condition()
+        self._started: set[RunnerProcess] = set()
+        self._live: list[RunnerProcess] = []
+        self._keepers: list[threading.Thread] = []
+        first, self.signature = self._start()
+        self._live.append(first)
         try:
-            self.signature = self._await_load()
-        except SetupError:
-            self._runner.release()
+            self._add_keeper(first)
+            if settings.spare_runner:
+                self._add_keeper(self._replacement())
+        except BaseException:
+            self.close()
             raise
-        self._ready.set()
-        threading.Thread(target=self._supervise, name=f"supervise {path.name}", daemon=True).start()
 
     @property
     def ready(self) -> bool:
-        return self._ready.is_set()
+        return bool(self._live)
 
     def wait_ready(self, timeout_s: float) -> bool:
-        return self._ready.wait(timeout_s)
+        with self._changed:
+            self._changed.wait_for(lambda: self._live or self._closed.is_set(), timeout_s)
+            return self.ready
 
     def run(self, inputs: Tensors) -> Tensors:
-        with self._in_use:
-            if not self.ready:
-                raise Unavailable("the model's process is restarting; retry shortly")
-            try:
-                reply: Tensors | str = self._runner.exchange((inputs, self._warming), self._run_timeout_ns)
-            except Crashed:
-                self._ready.clear()
-                raise
-        if isinstance(reply, str):
-            raise Failed(reply)
+        with self._changed:
+            if not self._live:
+                state = "has been unloaded" if self._closed.is_set() else "is restarting its process"
+                raise Unavailable(f"the model {state}; retry shortly")
+            runner = self._live[0]
+        reply = self._ask(runner, inputs, self._warming)
+        if isinstance(reply, tuple):
+            message, traceback = reply
+            if traceback:
+                log.error("%s raised:\n%s", self._path, traceback.rstrip())
+            raise Failed(message)
         return reply
 
     def rehearse_with(self, inputs: Tensors | None) -> None:
-        self._rehearsal, self._warming = inputs, False
+        with self._changed:
+            self._rehearsal, self._warming = inputs, False
+            spares = self._live[1:]
+        if inputs is not None:
+            for spare in spares:
+                with contextlib.suppress(Crashed):  # its keeper says so, and replaces it
+                    self._ask(spare, inputs, rehearsal=True)
 
     def close(self) -> None:
-        self._closed.set()
-        self._runner.kill()
+        with self._changed:
+            self._closed.set()
+            self._live.clear()
+            self._rehearsal = None
+            for runner in self._started:
+                runner.kill()
+            self._changed.notify_all()
+        for keeper in self._keepers:
+            keeper.join(CLOSE_TIMEOUT_S)
 
-    def _await_load(self) -> Signature:
+    def _ask(self, runner: RunnerProcess, inputs: Tensors, rehearsal: bool) -> Tensors | tuple[str, str]:
         try:
-            reply: Signature | str = self._runner.exchange(None, LOAD_TIMEOUT_NS)
-        except Crashed as error:
-            raise SetupError(f"{self._path} failed to load: {error}") from None
-        if isinstance(reply, str):
-            raise SetupError(reply)
+            reply: Tensors | tuple[str, str] = runner.exchange((inputs, rehearsal), self._run_timeout_ns)
+        except Crashed:
+            self._retire(runner)
+            raise
         return reply
 
-    def _supervise(self) -> None:
+    def _start(self) -> tuple[RunnerProcess, Signature]:
+        try:
+            runner = RunnerProcess(self._path, self._environment)
+        except OSError as error:
+            raise SetupError(f"cannot start a runner for {self._path}: {error}") from None
+        with self._changed:
+            self._started.add(runner)
+            if self._closed.is_set():
+                runner.kill()
+        try:
+            reply: Signature | str = runner.exchange(self._source, LOAD_TIMEOUT_NS)
+        except Crashed as error:
+            reply = f"{self._path} failed to load: {error}"
+        if isinstance(reply, str):
+            self._release(runner)
+            raise SetupError(reply)
+        return runner, reply
+
+    def _replacement(self) -> RunnerProcess | None:
+        """Start a runner, rehearse it and make it live, or else log why not."""
+        runner = None
+        try:
+            runner, signature = self._start()
+            if (signature.inputs, signature.outputs) != (self.signature.inputs, self.signature.outputs):
+                raise SetupError(
+                    f"{self._path} now declares other tensors, so it is not the model that was loaded; "
+                    "the folder watch or a load request picks up the change"
+                )
+            if (rehearsal := self._rehearsal) is not None:
+                self._ask(runner, rehearsal, rehearsal=True)
+        except (SetupError, Crashed) as error:
+            if not self._closed.is_set():
+                log.error("no new runner for %s yet: %s", self._path, error)
+            if runner is not None:
+                self._release(runner)
+            return None
+        with self._changed:
+            if not self._closed.is_set():
+                self._live.append(runner)
+                self._changed.notify_all()
+        return runner
+
+    def _add_keeper(self, runner: RunnerProcess | None) -> None:
+        keeper = threading.Thread(
+            target=self._keep, args=(runner,), name=f"keep {self._path.name}", daemon=True
+        )
+        keeper.start()
+        self._keepers.append(keeper)
+
+    def _keep(self, runner: RunnerProcess | None) -> None:
         pause_s = FIRST_RETRY_S
         while True:
-            status = self._runner.process.wait()
-            self._ready.clear()
-            self._runner.kill()
-            with self._in_use:
-                self._runner.release()
+            if runner is None:
+                pause_s = min(pause_s * 2, LAST_RETRY_S)
+            else:
+                # Only failed starts back off: a request that kills a runner must not buy a long outage.
+                pause_s = FIRST_RETRY_S
+                status = runner.wait()
+                self._release(runner)
+                if not self._closed.is_set():
+                    how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+                    log.warning("a runner of %s %s; starting another", self._path, how)
             if self._closed.wait(pause_s):
                 return
-            how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
-            log.warning("the runner of %s %s; starting another", self._path, how)
-            # A request that kills a healthy runner must not buy a long outage; only failed starts back off.
-            pause_s = FIRST_RETRY_S if self._restart() else min(pause_s * 2, LAST_RETRY_S)
+            runner = self._replacement()
 
-    def _restart(self) -> bool:
-        while True:
-            try:
-                self._runner = _Runner(self._path, self._environment)
-                break
-            except OSError as error:
-                log.error("cannot start a runner for %s: %s", self._path, error)
-                time.sleep(LAST_RETRY_S)
-        try:
-            signature = self._await_load()
-            if (signature.inputs, signature.outputs) != (self.signature.inputs, self.signature.outputs):
-                raise SetupError(f"{self._path} now declares other tensors; restart the node to serve it")
-            if self._rehearsal is not None:
-                self._runner.exchange((self._rehearsal, True), self._run_timeout_ns)
-        except (SetupError, Crashed) as error:
-            log.error("%s", error)
-            self._runner.kill()
-            return False
-        if self._closed.is_set():
-            self._runner.kill()
-        else:
-            self._ready.set()
-        return True
+    def _retire(self, runner: RunnerProcess) -> None:
+        with self._changed:
+            if runner in self._live:
+                self._live.remove(runner)
+
+    def _release(self, runner: RunnerProcess) -> None:
+        self._retire(runner)
+        runner.release()
+        with self._changed:
+            self._started.remove(runner)
+
+
+def _gpu_variables(path: Path, device: Device, gpu: int | None) -> dict[str, str]:
+    if device != "gpu":
+        return {gpus.VISIBLE: ""} if device == "cpu" or gpu is None else {}
+    if gpu is None:
+        raise gpus.not_owned(path)
+    if sys.platform == "linux" and not any(any(Path("/dev").glob(name)) for name in _GPU_DEVICES):
+        raise SetupError(f'{path} is set to device = "gpu", but this machine shows no GPU')
+    if (visible := gpus.only(gpu)) is None:
+        raise SetupError(
+            f'{path} is set to device = "gpu", but {gpus.VISIBLE} hides GPU {gpu}; list it there'
+        )
+    return {gpus.VISIBLE: visible}

@@ -1,20 +1,22 @@
 """The child process that runs a user's Python model: `python runner.py FILE SOCKET`.
 
-It sends the signature, then one reply for each batch. A string in place of either is an error.
+It is sent the model's source, and replies with the signature or an error message. Then it is sent batches,
+and replies to each with the outputs, or with a message and a traceback.
 """
 
 import contextlib
-import fcntl
 import os
 import pickle
 import signal
 import sys
-import threading
 import traceback
+from importlib.machinery import SourceFileLoader
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import CodeType
 
 from duetime.errors import SetupError, one_line
+from duetime.runtimes.lifeline import end_with_parent
 from duetime.runtimes.user_model import UserModel
 
 PICKLE_PROTOCOL = 4  # 5 would keep an array read-only, and a model may well write to its inputs
@@ -22,8 +24,9 @@ MAX_TRACEBACKS = 20
 
 
 def main(path: Path, channel: Connection) -> None:
+    source = channel.recv()
     try:
-        model = UserModel(path)
+        model = UserModel(path, source)
     except SetupError as error:
         channel.send(str(error))
         return
@@ -38,11 +41,11 @@ def main(path: Path, channel: Connection) -> None:
         try:
             reply = model.predict(inputs)
         except Exception as error:
-            reply = f"the model raised {_describe(error, path)}"
             kind = f"{type(error)}{_line_in(error, path)}"
-            if not rehearsal and kind not in logged and len(logged) < MAX_TRACEBACKS:
+            is_news = not rehearsal and kind not in logged and len(logged) < MAX_TRACEBACKS
+            if is_news:
                 logged.add(kind)
-                traceback.print_exc()
+            reply = f"the model raised {_describe(error, path)}", traceback.format_exc() if is_news else ""
         channel.send_bytes(pickle.dumps(reply, PICKLE_PROTOCOL))
 
 
@@ -57,31 +60,34 @@ def _line_in(error: BaseException, path: Path) -> str:
     return f" ({path.name}, line {lines[-1]})" if lines else ""
 
 
-def _end_with_parent(lifeline: int) -> None:
-    """The parent holds the other end of this pipe and never writes. When it closes, kill our whole group."""
+def _keep_no_bytecode_in(folders: set[Path], libraries: list[Path]) -> None:
+    """Bytecode is matched to its source by size and whole seconds, and writing it wakes the folder watch.
 
-    def watch() -> None:
-        os.read(lifeline, 1)
-        os.killpg(os.getpid(), signal.SIGKILL)
+    Libraries keep theirs, even in a virtual environment inside the folder: compiling them takes seconds.
+    """
+    usual = SourceFileLoader.get_code
+    libraries = [library for library in libraries if not any(f.is_relative_to(library) for f in folders)]
 
-    threading.Thread(target=watch, daemon=True).start()
-    if sys.platform == "linux":  # the thread needs the GIL, which a model may hold; the kernel does not
-        with contextlib.suppress(OSError):
-            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    def get_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
+        within = Path(loader.path).absolute().is_relative_to
+        if any(map(within, folders)) and not any(map(within, libraries)):
+            return compile(loader.get_data(loader.path), loader.path, "exec", dont_inherit=True)
+        return usual(loader, fullname)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[assignment, method-assign]
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"  # for the processes that the model starts
 
 
 if __name__ == "__main__":
     # A service manager signals every process at once, but the parent needs this one in order to drain.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    _end_with_parent(os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    end_with_parent()
     file, descriptor = Path(sys.argv[1]), int(sys.argv[2])
     os.set_inheritable(descriptor, False)
     sys.argv = [str(file)]
     # The model imports its neighbours, as a script would, and not this file's.
     here = Path(__file__).resolve().parent
     sys.path[:] = [str(file.resolve().parent), *(entry for entry in sys.path if Path(entry) != here)]
-    with contextlib.suppress(EOFError, BrokenPipeError):
+    _keep_no_bytecode_in({file.resolve().parent, file.absolute().parent}, [*map(Path, sys.path[1:])])
+    with contextlib.suppress(EOFError, ConnectionError):
         main(file, Connection(descriptor))

@@ -2,6 +2,8 @@
 
 import importlib.util
 import inspect
+import io
+import linecache
 import sys
 from collections.abc import Mapping
 from importlib.machinery import SourceFileLoader
@@ -17,8 +19,8 @@ _EXAMPLE = '{"x": ("FP32", [-1, 4])}'
 
 
 class UserModel:
-    def __init__(self, path: Path) -> None:
-        module = _import(path)
+    def __init__(self, path: Path, source: bytes) -> None:
+        module = _import(path, source)
         if not isinstance(getattr(module, "Model", None), type):
             triton = (
                 "; Triton's Python backend is not supported" if hasattr(module, "TritonPythonModel") else ""
@@ -35,12 +37,16 @@ class UserModel:
         return {name: _conform(returned, spec) for name, spec in self.signature.outputs.items()}
 
 
-def _import(path: Path) -> Any:
+def _import(path: Path, source: bytes) -> Any:
     name = "duetime_model"
-    spec = importlib.util.spec_from_loader(name, loader := SourceFileLoader(name, str(path)))
+    spec = importlib.util.spec_from_loader(name, SourceFileLoader(name, str(path)))
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
+    code = compile(source, str(path), "exec", dont_inherit=True)
+    # Tracebacks must quote this source, and the file may since have changed.
+    lines = io.StringIO(importlib.util.decode_source(source)).readlines()
+    linecache.cache[str(path)] = (len(source), None, lines, str(path))
+    exec(code, vars(module))
     return module
 
 

@@ -1,0 +1,98 @@
+"""The node's end of one runner: its process, the channel to it, and its standard error."""
+
+import contextlib
+import logging
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+from duetime.config.units import format_duration
+from duetime.runtimes import runner
+from duetime.runtimes.runtime import Crashed
+
+log = logging.getLogger(__name__)
+
+MAX_RECORD = 2**16  # as much as a pipe holds
+
+
+class RunnerProcess:
+    def __init__(self, path: Path, environment: dict[str, str]) -> None:
+        self._path = path
+        self._in_use, self._ending = threading.Lock(), threading.Lock()
+        self._killed = False
+        with contextlib.ExitStack() as resources:
+            self._socket, theirs = map(resources.enter_context, socket.socketpair())
+            self._channel = resources.enter_context(Connection(os.dup(self._socket.fileno())))
+            released, self._release = map(resources.enter_context, socket.socketpair())
+            # By path: with -m, a random.py in the working folder would replace the standard library's.
+            self._process = subprocess.Popen(
+                [sys.executable, "-u", runner.__file__, str(path), str(theirs.fileno())],
+                stdin=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                start_new_session=True,  # Ctrl-C is for the node, which drains first
+            )
+            resources.enter_context(self._process)
+            theirs.close()
+            self._relay = threading.Thread(
+                target=self._log_stderr, args=(released,), name=f"stderr of {path.name}", daemon=True
+            )
+            self._relay.start()
+            self._resources = resources.pop_all()
+
+    def exchange(self, message: object, timeout_ns: int) -> Any:
+        """Send a message and wait for the reply."""
+        with self._in_use:
+            try:
+                self._channel.send_bytes(pickle.dumps(message, runner.PICKLE_PROTOCOL))
+                if self._channel.poll(timeout_ns / 1e9):
+                    return self._channel.recv()
+                cause = f"gave no answer in {format_duration(timeout_ns)}, and was killed"
+            except (EOFError, OSError):
+                cause = "died"
+        self.kill()
+        raise Crashed(f"the model's process {cause}")
+
+    def wait(self) -> int:
+        return self._process.wait()
+
+    def kill(self) -> None:
+        """End the runner and whatever it started, and wake whoever waits on it."""
+        with self._ending:
+            if self._killed:  # by now its process id may be another's
+                return
+            self._killed = True
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def release(self) -> None:
+        self.kill()
+        self._process.wait()
+        self._release.shutdown(socket.SHUT_WR)  # a daemon that it started may hold its stderr open for ever
+        self._relay.join()
+        with self._in_use:
+            self._resources.close()
+
+    def _log_stderr(self, released: socket.socket) -> None:
+        """Raw text on the node's stderr would break a log of JSON lines."""
+        assert self._process.stderr is not None
+        stderr, text, is_last = self._process.stderr.fileno(), b"", False
+        while not is_last:
+            ready = wait([stderr, released])
+            piece = os.read(stderr, MAX_RECORD) if stderr in ready else b""
+            is_last = not piece or released in ready
+            text += piece
+            end = len(text) if is_last or len(text) >= MAX_RECORD else text.rfind(b"\n") + 1
+            if lines := text[:end].decode(errors="replace").rstrip():
+                log.warning("%s: %s", self._path, lines)
+            text = text[end:]
