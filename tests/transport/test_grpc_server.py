@@ -19,13 +19,13 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def run(scenario, handle=None):
+def run(scenario, handle=None, welcome=True):
     """`scenario` is given the server, a way to call it, and the queue of calls that `handle` left open."""
 
     async def main():
         held, port = asyncio.Queue(), free_port()
         server = GrpcServer(
-            ServerSettings(), lambda rpc: None, handle or (lambda rpc, _: held.put_nowait(rpc))
+            ServerSettings(), lambda rpc: welcome, handle or (lambda rpc, _: held.put_nowait(rpc))
         )
         server.start("127.0.0.1", port)
         try:
@@ -78,6 +78,13 @@ def test_a_drain_waits_for_the_calls_in_hand_and_no_others():
         assert await late.code() == grpc.StatusCode.UNAVAILABLE
 
     run(scenario)
+
+
+def test_the_message_of_an_unwelcome_call_is_not_read():
+    async def scenario(_server, call, _held):
+        assert await call(b"text") == b"None"
+
+    run(scenario, lambda rpc, message: rpc.finish(repr(message).encode()), welcome=False)
 
 
 def test_a_fault_of_the_server_is_internal_and_logged(caplog):

@@ -29,12 +29,12 @@ _BROKEN = Failed("the server failed while handling the call; its log has the cau
 
 
 class GrpcServer:
-    """`screen` and `handle` may raise RequestError. `screen` sees a call before any message of it is read,
-    so that a stranger cannot fill memory, and runs on the accepting thread."""
+    """`is_welcome` runs on the accepting thread. A call that it turns down goes to `handle` with no message
+    read, so that a stranger cannot fill memory."""
 
-    def __init__(self, settings: ServerSettings, screen: Callable[[Rpc], None], handle: Handler) -> None:
+    def __init__(self, settings: ServerSettings, is_welcome: Callable[[Rpc], bool], handle: Handler) -> None:
         self._settings = settings
-        self._screen, self._handle = screen, handle
+        self._is_welcome, self._handle = is_welcome, handle
         self._open: set[Rpc] = set()
         self._inbox: deque[tuple[Callable[[Any, int], None], Any, int]] = deque()
         self._woken = False
@@ -57,7 +57,7 @@ class GrpcServer:
 
     async def drain(self) -> None:
         """Return once every call now in hand is answered. New ones are still heard, to be told so."""
-        await asyncio.sleep(0)
+        await asyncio.sleep(0)  # calls already in the inbox are in hand too
         waiting = list(self._open)
         while waiting := [rpc for rpc in waiting if rpc.busy and rpc in self._open]:
             await asyncio.sleep(0.01)
@@ -117,20 +117,19 @@ class GrpcServer:
                 self._server.request_call(self._queue, self._queue, _ACCEPTED)
         try:
             rpc = Rpc(event)
+            is_welcome = self._is_welcome(rpc)
         except Exception:  # this thread must live; the core cancels a call that nothing holds
             log.exception("failed while accepting a gRPC call")
             return
         rpc.report_end()
-        try:
-            if len(self._open) >= MAX_CALLS:
-                rpc.fail(_TOO_MANY)
-                return
-            self._screen(rpc)
-        except Exception as error:
-            rpc.fail(as_request_error(error))
-        else:
-            self._open.add(rpc)
+        if len(self._open) >= MAX_CALLS:
+            rpc.fail(_TOO_MANY)
+            return
+        self._open.add(rpc)
+        if is_welcome:
             rpc.read(self._begin)
+        else:
+            self._post(lambda _event, _ns: self._begin(rpc, None), None)
 
     def _post(self, callback: Callable[[Any, int], None], event: Any) -> None:
         self._inbox.append((callback, event, monotonic_ns()))

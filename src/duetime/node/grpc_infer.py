@@ -1,0 +1,188 @@
+"""ModelInfer and ModelStreamInfer. This is the hot path: under overload it refuses without decoding."""
+
+from collections import deque
+from time import monotonic_ns
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from duetime.errors import Expired, RequestError
+from duetime.node.call import Call, budget_of, record_failure, tightened
+from duetime.node.endpoints import Endpoints
+from duetime.protocol.grpc_codec import (
+    GrpcCodec,
+    InferRequest,
+    claims_urgency,
+    parse,
+    streamed_answer,
+    streamed_error,
+)
+from duetime.protocol.infer_request import Envelope
+from duetime.serving.version import Version
+from duetime.tensors import Tensors
+from duetime.transport.exchange import Work
+from duetime.transport.grpc_call import Metadata, Rpc
+from duetime.transport.grpc_server import as_request_error
+
+MAX_STREAMED = 1024  # requests of one stream whose replies are not yet sent; the rest wait unread
+MILLISECOND_NS = 10**6
+
+_TIMING = "queue;dur=%d.%03d, run;dur=%d.%03d"
+_PASSED = Expired("the call's deadline passed before the model could answer; allow longer")
+
+
+class GrpcInfer:
+    def __init__(self, endpoints: Endpoints) -> None:
+        self._endpoints = endpoints
+        self._codecs: WeakKeyDictionary[Version, GrpcCodec] = WeakKeyDictionary()
+        self._trailers = (("duetime-served-by", endpoints.served_by), ("duetime-quality", "full"))
+
+    def unary(self, rpc: Rpc, message: bytes | None) -> None:
+        self.submit(rpc, rpc, parse(InferRequest, message), len(message or b""))
+
+    def stream(self, rpc: Rpc, message: bytes | None) -> None:
+        _Stream(self, rpc).received(rpc, message)
+
+    def submit(self, rpc: Rpc, caller: "Rpc | _Turn", request: Any, size: int) -> None:
+        """Raises RequestError for a bad request. Any other outcome goes to `caller`."""
+        headers, arrival_ns, tracer = rpc.headers, rpc.arrival_ns, self._endpoints.tracer
+        version = self._endpoints.find(request.model_name, request.model_version or None, headers, arrival_ns)
+        model = version.model
+        trace = None if tracer is None else tracer.start(headers, "grpc")
+        try:
+            budget_ns = budget_of(model, headers)
+            if rpc.deadline_ns:
+                budget_ns = tightened(budget_ns, _rounded(rpc.deadline_ns - arrival_ns))
+            refusal = model.turn_away(arrival_ns, budget_ns)
+            if refusal is not None and not claims_urgency(request):
+                record_failure(version, trace, arrival_ns, refusal)
+                caller.fail(refusal)
+                return
+            codec = self._codecs.get(version) or self._new_codec(version)
+            envelope, inputs = codec.decode_message(request)
+        except RequestError as error:
+            record_failure(version, trace, arrival_ns, error)
+            raise
+        priority = 0
+        if (parameters := envelope.parameters) is not None:
+            priority = parameters.priority
+            if parameters.timeout:
+                budget_ns = tightened(budget_ns, parameters.timeout * 1000)
+        if size >= 4096:
+            size = max(size, sum(tensor.nbytes for tensor in inputs.values()))
+        call = caller.work = _GrpcCall(inputs, size, arrival_ns, budget_ns, priority)
+        call.version, call.trace = version, trace
+        call.caller, call.codec, call.envelope, call.trailers = caller, codec, envelope, self._trailers
+        call.call_deadline_ns = rpc.deadline_ns
+        model.submit(call)
+
+    def _new_codec(self, version: Version) -> GrpcCodec:
+        model = version.model
+        codec = self._codecs[version] = GrpcCodec(model.name, model.version, model.signature)
+        return codec
+
+
+class _GrpcCall(Call):
+    __slots__ = ("call_deadline_ns", "caller", "codec", "envelope", "trailers")
+
+    call_deadline_ns: int
+    caller: "Rpc | _Turn"
+    codec: GrpcCodec
+    envelope: Envelope[Any]
+    trailers: Metadata
+
+    def reply(self, outputs: Tensors, queue_ns: int, run_ns: int) -> None:
+        timing = _TIMING % (*divmod(queue_ns // 1000, 1000), *divmod(run_ns // 1000, 1000))
+        answer = self.codec.encode(self.envelope, outputs)
+        self.caller.finish(answer, (("server-timing", timing), *self.trailers))
+
+    def reply_error(self, error: RequestError) -> None:
+        self.caller.fail(error)
+
+    def cancel(self) -> None:
+        """A client whose deadline passes just cancels. What it had told the node is up to 1% later."""
+        deadline_ns = self.call_deadline_ns
+        slack_ns = (deadline_ns - self.arrival_ns) // 100 + 3 * MILLISECOND_NS
+        if deadline_ns and self.place is not None and monotonic_ns() >= deadline_ns - slack_ns:
+            self.version.model.cancel(self)
+            self.fail(_PASSED)
+        else:
+            super().cancel()
+
+
+def _rounded(limit_ns: int) -> int:
+    """gRPC keeps time in milliseconds, and a model knows its refusals in advance only for equal budgets."""
+    return max(round(limit_ns / MILLISECOND_NS) * MILLISECOND_NS, 1)
+
+
+class _Stream:
+    """Replies leave in the order of their requests, since tritonclient hides the id of one that failed."""
+
+    def __init__(self, infer: GrpcInfer, rpc: Rpc) -> None:
+        self._infer, self._rpc = infer, rpc
+        self._turns: deque[_Turn] = deque()
+        self._reading = True
+        self._writing = self._heard_all = False
+        rpc.work = self
+
+    def received(self, rpc: Rpc, message: bytes | None) -> None:
+        if message is None:
+            self._heard_all = True
+        else:
+            self._turns.append(turn := _Turn(self))
+            try:
+                request = parse(InferRequest, message)
+                turn.request_id = request.id
+                self._infer.submit(rpc, turn, request, len(message))
+            except Exception as error:
+                turn.fail(as_request_error(error))
+        self._reading = False
+        self.advance()
+
+    def advance(self) -> None:
+        rpc, turns = self._rpc, self._turns
+        if rpc.ended:
+            return
+        rpc.busy = bool(turns)
+        if turns and not self._writing and (reply := turns[0].reply) is not None:
+            self._writing = True
+            rpc.write(reply, self._written)
+        if self._heard_all:
+            if not turns:
+                rpc.busy = True  # until its status has left
+                rpc.finish()
+        elif not self._reading and len(turns) < MAX_STREAMED:
+            self._reading = True
+            rpc.read(self.received)
+
+    def cancel(self) -> None:
+        while self._turns:
+            turn = self._turns.popleft()
+            work, turn.work = turn.work, None
+            if work is not None:
+                work.cancel()
+
+    def _written(self) -> None:
+        if not self._rpc.ended:
+            self._writing = False
+            self._turns.popleft()
+            self.advance()
+
+
+class _Turn:
+    """One request's place among the replies of a stream."""
+
+    __slots__ = ("_stream", "reply", "request_id", "work")
+
+    def __init__(self, stream: _Stream) -> None:
+        self._stream = stream
+        self.reply: bytes | None = None
+        self.request_id = ""
+        self.work: Work | None = None
+
+    def finish(self, answer: bytes, _trailers: Metadata) -> None:
+        self.reply, self.work = streamed_answer(answer), None
+        self._stream.advance()
+
+    def fail(self, error: RequestError) -> None:
+        self.reply, self.work = streamed_error(error, self.request_id), None
+        self._stream.advance()
