@@ -119,6 +119,7 @@ def test_close_frees_everything_though_the_model_and_an_error_are_kept(tmp_path,
         with pytest.raises(Failed) as kept:
             model.run(INPUTS | {"i": np.array([10**6])})
         assert held()[0] - before
+        model.rehearse_with(INPUTS)
         model.close()
         model.close()
         wait_for(lambda: held()[0] <= before and not held()[1])

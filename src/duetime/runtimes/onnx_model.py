@@ -1,5 +1,6 @@
 """An ONNX model, run in this process. ONNX Runtime frees the GIL while it runs."""
 
+import contextlib
 import logging
 import threading
 from pathlib import Path
@@ -39,6 +40,7 @@ class OnnxModel:
         opened, self._engines = open_session(file, settings.device, threads, gpu, cache)
         self._opened, self._session = opened, opened.session
         self._closing = threading.Lock()
+        self._rehearsal: Tensors | None = None
         self.ready = True
         try:
             file.check_unchanged()
@@ -72,7 +74,7 @@ class OnnxModel:
         return self.ready
 
     def rehearse_with(self, inputs: Tensors | None) -> None:
-        self._loop_limit_ns = self._run_timeout_ns
+        self._rehearsal, self._loop_limit_ns = inputs, self._run_timeout_ns
         with self._closing:
             if self._engines is not None:
                 self._engines.store()  # those for variable shapes were built by the warm-up
@@ -82,12 +84,27 @@ class OnnxModel:
             if not self.ready:
                 return
             self.ready = False
+            self._shrink_arena()
             self._opened.free()
             engines, self._engines = self._engines, None
             if engines is not None:
                 engines.store()
                 engines.close()
         memory.trim()
+
+    def _shrink_arena(self) -> None:
+        """Destroying a session frees its largest batch's memory with the GIL held. A run does so without.
+
+        This one stops before its first node, but its inputs must be valid.
+        """
+        inputs, self._rehearsal = self._rehearsal, None
+        if inputs is None or self.on_gpu:
+            return
+        options = run_options()
+        options.terminate = True
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        with contextlib.suppress(Exception):
+            self._session.run(self._output_names, inputs, options)
 
     def _run_until_limit(self, names: list[str], inputs: Tensors) -> Any:
         """Only a Loop can run for ever, so only a graph with one pays for a timer."""
