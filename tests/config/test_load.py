@@ -11,6 +11,17 @@ from duetime.errors import SetupError
 SERVER = {
     "host": ('"0.0.0.0"', "host", "0.0.0.0"),
     "port": ("9000", "port", 9000),
+    "grpc_port": ("9001", "grpc_port", 9001),
+    "socket": ('"/run/node.sock"', "unix_socket", Path("/run/node.sock")),
+    "tls_cert": ('"/tls/cert.pem"', "tls_cert", Path("/tls/cert.pem")),
+    "tls_key": ('"/tls/key.pem"', "tls_key", Path("/tls/key.pem")),
+    "api_key_file": ('"keys"', "api_keys", ("a", "b")),
+    "admin_key_file": ('"keys"', "admin_keys", ("a", "b")),
+    "workers": ("2", "workers", 2),
+    "watch": ("false", "watch", False),
+    "cache": ('"None"', "cache", None),
+    "log_format": ('"JSON"', "log_format", "json"),
+    "otlp_endpoint": ('"http://127.0.0.1:4318"', "otlp_endpoint", "http://127.0.0.1:4318"),
     "name": ('"edge-1"', "name", "edge-1"),
     "threads": ("3", "threads", 3),
     "max_body": ('"2MiB"', "max_body", 2**21),
@@ -30,6 +41,13 @@ MODEL = {
     "device": ('"GPU"', "device", "gpu"),
     "threads": ("2", "threads", 2),
     "run_timeout": ('"6s"', "run_timeout_ns", 6 * 10**9),
+    "gpus": ("[1, 0]", "gpus", (0, 1)),
+    "instances": ("2", "instances", 2),
+    "spare_runner": ("true", "spare_runner", True),
+    "must_warm_up": ("false", "must_warm_up", False),
+    "versions": ('"Latest 2"', "versions", {"latest": 2, "listed": ()}),
+    "sticky_header": ('"X-User"', "sticky_header", "x-user"),
+    "shadow_tolerance": ("0", "shadow_tolerance", 0.0),
 }
 
 
@@ -46,7 +64,8 @@ def written(keys):
     return "".join(f"{key} = {text}\n" for key, (text, _, _) in keys.items())
 
 
-def test_every_server_key_sets_its_field(load):
+def test_every_server_key_sets_its_field(load, tmp_path):
+    (tmp_path / "keys").write_text("a\nb")
     assert SERVER.keys() == SERVER_KEYS.keys()
     assert asdict(load(f"[server]\n{written(SERVER)}").server) == {f: v for _, f, v in SERVER.values()}
 
@@ -55,7 +74,41 @@ def test_every_server_key_sets_its_field(load):
 def test_every_model_key_sets_its_field(load, layout):
     assert MODEL.keys() == DEFAULT_KEYS.keys()
     (source,) = load(layout.format(written(MODEL))).sources
-    assert asdict(source.settings) == {field: value for _, field, value in MODEL.values()}
+    expected = {field: value for _, field, value in MODEL.values()}
+    assert asdict(source.settings) | asdict(source.traffic) == expected | {"canary": {}, "shadow": None}
+
+
+def test_a_canary_and_a_shadow_name_versions(load):
+    (source,) = load('[models.m]\npath = "m"\ncanary = { 02 = "12.5 %" }\nshadow = 3\nversions = [1]').sources
+    assert (source.traffic.canary, source.traffic.shadow) == ({"2": 0.125}, "3")
+    assert source.traffic.versions.listed == ("1",)
+
+
+def test_a_unix_socket_replaces_the_port_unless_one_is_given():
+    ports = [load_settings([], None, socket="s", **flags).server.port for flags in ({}, {"port": 1})]
+    assert ports == [None, 1]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_keys_come_from_the_environment_and_a_file(tmp_path, monkeypatch, encoding):
+    monkeypatch.setenv("DUETIME_API_KEY", "one, two")
+    (tmp_path / "keys").write_bytes("# billing\r\n three= \r\n\r\n".encode(encoding))
+    server = load_settings([], None, api_key_file=str(tmp_path / "keys")).server
+    assert server.api_keys == ("one", "two", "three=") and "three" not in repr(server)
+
+
+@pytest.mark.parametrize(("text", "message"), [("# none\n", "holds no key"), ("a\ntop secret", "line 2")])
+def test_a_bad_key_file_stops_the_node_without_repeating_a_key(tmp_path, text, message):
+    (tmp_path / "keys").write_text(text)
+    with pytest.raises(SetupError, match=message) as raised:
+        load_settings([], None, admin_key_file=str(tmp_path / "keys"))
+    assert "secret" not in str(raised.value)
+
+
+def test_an_empty_key_variable_does_not_leave_the_node_open(monkeypatch):
+    monkeypatch.setenv("DUETIME_API_KEY", "")
+    with pytest.raises(SetupError, match="set but empty"):
+        load_settings([], None)
 
 
 def test_a_models_own_key_beats_a_flag_which_beats_the_defaults(load):
@@ -109,6 +162,10 @@ def test_a_file_saved_on_windows_reads_the_same(load, encoding):
         ('[defaults]\nindependent_rows = "no"', "expected true or false"),
         ("[defaults]\npad_values = 0", "expected a table of numbers"),
         (f"[defaults]\npad_values.ids = {2**70}", "expected a table of numbers"),
+        ("[defaults]\nversions = 2", 'expected "latest", "latest 2"'),
+        ("[defaults]\nshadow = 2", "it belongs under [models.NAME]"),
+        ("[models.m]\ncanary = { 2 = 0.1 }", 'such as { 2 = "10%" }, got the share 0.1'),
+        ('[models.m]\ncanary = { 2 = "60%", 3 = "60%" }', "at most 100% in all, got 120%"),
         ("[models.m]\nmax_batch = 1", "[models.m] needs a path"),
         ('[[models]]\npath = "m"', "write each model as a table"),
         ("[defaults]\ndeadline = 20ms", "line 2"),

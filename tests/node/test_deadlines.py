@@ -70,7 +70,7 @@ class Gated:
         return connection
 
     def settle(self):
-        """Let the node read all that was sent before, and notice who has hung up."""
+        """Let the node read all that was sent before."""
         assert self.infer(999, deadline="200ms").status in (429, 504)
 
 
@@ -168,10 +168,10 @@ def test_under_overload_a_higher_priority_still_gets_in(tmp_path):
 def test_the_work_of_a_thousand_callers_who_hang_up_is_dropped(gated, many_files):
     gated.block()
     callers = [gated.send(1000 + number) for number in range(1000)]
-    gated.settle()
+    wait_for(lambda: gated.node.metric("duetime_queue_depth") == 1000)
     for caller in callers:
         caller.close()
-    gated.settle()
+    wait_for(lambda: gated.node.metric("duetime_requests_total", outcome="cancelled") == 1000)
     gated.release()
     assert gated.infer(101).status == 200
     assert gated.seen() == [100, 101] and gated.node.stderr == ""

@@ -248,7 +248,7 @@ def test_curl_reads_a_compressed_answer(curl, coding):
         ("GET", "/v2/health/ready?probe=1", 200, {"ready": True}),
         ("GET", "/v2/", 200, {"name": "duetime"}),
         ("GET", "/v2/models/doubler/versions/3/ready", 200, {"name": "doubler", "ready": True}),
-        ("GET", "/", 404, {"code": "not_found"}),
+        ("GET", "/v1", 404, {"code": "not_found"}),
         ("GET", "/v2/models/absent", 404, {"code": "not_found"}),
         ("GET", "/v2/models/%ff%0d%0a", 404, {"code": "not_found"}),
         ("POST", "/v2/models/doubler/predict", 404, {"code": "not_found"}),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from duetime.config.settings import ModelSettings
+from duetime.metrics.meter import Meter
 from duetime.request import Request
 from duetime.runtimes.sources import FoundModel
 from duetime.serving import dispatcher, model
@@ -41,7 +42,7 @@ class Bench:
         found = FoundModel("m", "1", "m.onnx", ModelSettings(budget_ns=50 * MS))
         arrivals = Arrivals(asyncio.get_running_loop().call_soon)
         cpu = dispatcher.Dispatcher(1, arrivals, shares_core_with_loop=one_core)
-        self.model = model.ServedModel(LoadedModel(found, self, profile, None), cpu)
+        self.model = model.ServedModel(LoadedModel(found, self, profile, None), cpu, Meter())
 
     def run(self, inputs):
         self.on_loop = threading.current_thread() is threading.main_thread()

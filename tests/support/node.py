@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -38,6 +39,13 @@ def wait_for(condition, timeout_s=30):
         assert time.monotonic() < give_up_s, f"still false after {timeout_s} s"
         time.sleep(0.01)
     return result
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def tensor(name, values, datatype="FP32"):
@@ -78,6 +86,10 @@ class Node:
     @property
     def address(self):
         return f"127.0.0.1:{self.port}"
+
+    def children(self):
+        """The ids of its workers or runners."""
+        return [child.pid for child in psutil.Process(self.process.pid).children()]
 
     def wait_until_ready(self):
         def announced():

@@ -1,6 +1,6 @@
 """What a node can be told, with the defaults. `keys.py` maps the file's keys onto these fields."""
 
-import socket
+import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -23,7 +23,7 @@ class ServerSettings:
     tls_key: Path | None = None
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     admin_keys: tuple[str, ...] = field(default=(), repr=False)
-    name: str = field(default_factory=socket.gethostname)
+    name: str = field(default_factory=lambda: os.uname().nodename)
     workers: int = 1
     threads: int | None = None
     watch: bool = True

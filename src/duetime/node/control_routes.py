@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import contextlib
 import re
 import time
 from collections.abc import Callable, Coroutine
@@ -72,6 +73,15 @@ def _read(body: bytes, kind: type[T]) -> T:
         raise Invalid(f"the body should be empty, or a JSON object: {one_line(error, 200)}") from None
 
 
+def _has_key(node: Endpoints, headers: Headers) -> bool:
+    """Whether an open route may tell this caller about the models."""
+    try:
+        node.access.check(headers)
+    except RequestError:
+        return False
+    return True
+
+
 class _IndexRequest(msgspec.Struct):
     ready: bool = False
 
@@ -88,9 +98,7 @@ async def _live(node: Endpoints, headers: Headers, body: bytes) -> Reply:
 @_route(b"GET", "/v2/health/ready", "open")
 async def _ready(node: Endpoints, headers: Headers, body: bytes) -> Reply:
     reason = await node.not_ready_because()
-    try:
-        node.access.check(headers)
-    except RequestError:
+    if not _has_key(node, headers):
         reason = reason and "the node is not ready; ask with a key for the reason"
     return _readiness({}, reason)
 
@@ -162,7 +170,7 @@ async def _metrics(node: Endpoints, headers: Headers, body: bytes) -> Reply:
 
 @_route(b"GET", "/status")
 async def _status(node: Endpoints, headers: Headers, body: bytes) -> Reply:
-    return _json(await status.snapshot(node))
+    return Reply(200, msgspec.json.encode(await status.snapshot(node)), JSON + b"Cache-Control: no-store\r\n")
 
 
 @_route(b"GET", "/", "open")
@@ -172,4 +180,10 @@ async def _page(node: Endpoints, headers: Headers, body: bytes) -> Reply:
 
 @_route(b"GET", r"/openapi\.json", "open")
 async def _openapi(node: Endpoints, headers: Headers, body: bytes) -> Reply:
-    return _json(description(needs_key=node.access.needs_key))
+    models = []
+    if _has_key(node, headers):
+        entries = await node.control.index()
+        for name in dict.fromkeys(entry.name for entry in entries if entry.state == "READY"):
+            with contextlib.suppress(RequestError):  # a restarted worker may not have it yet
+                models.append(node.catalog.model(name).get(None).model)
+    return _json(description(models, needs_key=node.access.needs_key))

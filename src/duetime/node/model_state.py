@@ -66,7 +66,7 @@ class ModelState:
         known = {found.version for found in (*desired.candidates, *desired.trials)}
         entries = []
         for version in sorted({*known, *serving, *self.failed}, key=int):
-            failure = self.failed[version][1] if version in self.failed else desired.problem
+            failure = desired.problem or (self.failed[version][1] if version in self.failed else None)
             if version in serving:
                 reason = f"an earlier copy still serves, because {failure}" if failure else ""
                 is_shadow = version == arranged.traffic.shadow and version != arranged.stable

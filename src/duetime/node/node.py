@@ -41,7 +41,10 @@ def serve(settings: NodeSettings) -> None:
     repository = Repository(settings.sources)
     with listening(server) as (listeners, addresses):
         _warn_if_exposed(server, addresses)
-        setups = [WorkerSetup(server, addresses, share, traces) for share in divide_machine(server)]
+        setups = [
+            WorkerSetup(server, addresses, share, traces, repository.has_folders)
+            for share in divide_machine(server)
+        ]
         uvloop.run(_run(setups, repository, listeners))
 
 

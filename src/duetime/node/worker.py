@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from duetime.config.settings import ServerSettings
@@ -38,11 +39,14 @@ class WorkerSetup:
     addresses: Addresses
     share: Share
     traces: bool
+    has_folders: bool
 
 
 class Worker:
     def __init__(self, setup: WorkerSetup) -> None:
         sys.setswitchinterval(GIL_SLICE_S)
+        if setup.has_folders:  # an ONNX model may come at any time, and the import holds the GIL for long
+            import_module("duetime.runtimes.onnx_model")
         self._setup = setup
         self._arrivals = Arrivals(asyncio.get_running_loop().call_soon)
         self._hardware = Hardware(setup.share, self._arrivals)

@@ -38,12 +38,13 @@ async def _run(setup: WorkerSetup, link_socket: socket.socket, chute: socket.soc
     link = Link(worker)
     worker.answer_to(_Supervisor(link))
     await link.connect(link_socket)
-    Intake(chute, worker.http)
+    intake = Intake(chute, worker.http)
     await asyncio.wait(
         [asyncio.create_task(event.wait()) for event in (stop, link.lost)],
         return_when=asyncio.FIRST_COMPLETED,
     )
     await asyncio.wait([asyncio.create_task(worker.drain())], timeout=setup.settings.drain_timeout_ns / 1e9)
+    intake.close()
     await worker.close()
     await asyncio.sleep(0)  # for connections to close
     os._exit(0)  # a thread may still be inside a model, and finalising the interpreter under it would abort

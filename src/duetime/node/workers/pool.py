@@ -40,7 +40,7 @@ class Pool:
         self._arrangements: dict[str, Arrangement] = {}
         self._departed = Report()
         self._keepers: list[asyncio.Task[None]] = []
-        self._door: Door | None = None
+        self._door = Door(self._chutes)
         self._opened = asyncio.Event()
         self._failure: SetupError | None = None
         self._settled = self._stopping = False
@@ -53,7 +53,7 @@ class Pool:
         await self._opened.wait()
         if self._failure is not None:
             raise self._failure
-        self._door = Door(listeners, self._chutes)
+        self._door.open(listeners)
 
     async def settle(self) -> None:
         self._settled = True
@@ -117,8 +117,7 @@ class Pool:
             await asyncio.wait(self._keepers)
 
     async def close(self) -> None:
-        if self._door is not None:
-            self._door.close()
+        self._door.close()
         if not self._stopping:  # a start that failed: let the workers tidy up
             await asyncio.wait([asyncio.create_task(self.drain())], timeout=CHECK_S)
         for worker in self._workers.values():
@@ -140,7 +139,7 @@ class Pool:
         pause_s = FIRST_RETRY_S
         while not self._stopping:
             try:
-                worker = WorkerProcess(setup, self._control)
+                worker = WorkerProcess(setup, self._control, self._door)
             except OSError as error:
                 served, how = False, f"could not be started ({error})"
             else:

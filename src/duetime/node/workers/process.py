@@ -12,7 +12,7 @@ from duetime.metrics.report import Report
 from duetime.node.background import in_thread
 from duetime.node.orders import Control, Troubles
 from duetime.node.worker import Worker, WorkerSetup
-from duetime.node.workers.door import Chute
+from duetime.node.workers.door import Chute, Door
 from duetime.node.workers.link import Gone, Link
 
 # The worker takes our import path, and not its working folder, where a random.py would replace Python's own.
@@ -23,7 +23,7 @@ _BOOT = (
 
 
 class WorkerProcess:
-    def __init__(self, setup: WorkerSetup, control: Control) -> None:
+    def __init__(self, setup: WorkerSetup, control: Control, door: Door) -> None:
         self.index = setup.share.worker
         self.link = Link(control)
         self.is_open = False
@@ -41,7 +41,7 @@ class WorkerProcess:
                 pass_fds=descriptors,
                 start_new_session=True,  # Ctrl-C is for the supervisor
             )
-        self.chute = Chute(chute)
+        self.chute = Chute(chute, door.take_back)
         self._setup = setup
 
     async def connect(self) -> None:
@@ -65,11 +65,11 @@ class WorkerProcess:
 
     async def release(self) -> str:
         """Make sure that it has ended, and say how it did."""
-        self.chute.close()
         with contextlib.suppress(subprocess.TimeoutExpired):  # its link closes a moment before it exits
             await in_thread(lambda: self._process.wait(0.2))
         self.kill()
         status = await asyncio.shield(in_thread(self._process.wait))
+        self.chute.close()
         return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
 
     def _send_setup(self) -> None:

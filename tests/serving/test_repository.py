@@ -2,7 +2,7 @@ import pytest
 
 from duetime.config.settings import ModelSettings, Source
 from duetime.errors import SetupError
-from duetime.runtimes.sources import find_models
+from duetime.serving.repository import Repository
 from tests.support.models import doubler, python_model
 from tests.support.node import serving, tensor
 
@@ -16,7 +16,8 @@ DOUBLER = """
 
 
 def find(*paths, name=None):
-    return find_models(Source(str(path), ModelSettings(), name) for path in paths)
+    desired = Repository(Source(str(path), ModelSettings(), name) for path in paths).scan()
+    return [each.candidates[0] for each in desired.values()]
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +29,6 @@ def node(tmp_path_factory):
     python_model(root / "backend/1/model.py", "class TritonPythonModel: pass")
     for junk in (
         "latest/9/model.onnx",
-        "latest/config.pbtxt",
         "broken/1/model.onnx",
         "unsupported/1/model.plan",
         "notes/todo.txt",
@@ -62,7 +62,7 @@ def test_a_model_that_cannot_load_says_why_and_holds_back_no_other(node, name, c
 
 
 def test_what_is_passed_over_is_mentioned(node):
-    assert "notes is left out" in node.stderr and "config.pbtxt is not read" in node.stderr
+    assert "notes has no numbered version folder" in node.stderr
     assert ".git" not in node.stderr
 
 
@@ -89,3 +89,63 @@ def test_a_folder_of_loose_files_is_no_repository(tmp_path):
     doubler(tmp_path / "score.onnx")
     with pytest.raises(SetupError, match="name a model file"):
         find(tmp_path)
+
+
+def desire(folder, **own):
+    settings, traffic = Source("", ModelSettings()).layered({"max_batch": 1, "priority": 1}, own)
+    (desired,) = Repository([Source(str(folder), settings, None, traffic, own)]).scan().values()
+    return desired
+
+
+def test_the_folders_own_file_beats_its_table_which_beats_tritons_file_which_beats_the_flags(tmp_path):
+    doubler(tmp_path / "1/model.onnx")
+    (tmp_path / "config.pbtxt").write_text(
+        "max_batch_size: 2 instance_group { count: 2 } dynamic_batching { max_queue_delay_microseconds: 2 }"
+    )
+    (tmp_path / "duetime.toml").write_text("instances = 4")
+    settings = desire(tmp_path, window_ns=3, instances=3).candidates[0].settings
+    assert (settings.priority, settings.max_batch, settings.window_ns, settings.instances) == (1, 2, 3, 4)
+
+
+@pytest.mark.parametrize(
+    ("policy", "served"),
+    [
+        ("", ["10"]),
+        ("version_policy { latest { num_versions: 2 } }", ["10", "2"]),
+        ("version_policy { all {} }", ["10", "2", "1"]),
+        ("version_policy { specific { versions: [1, 7] } }", ["1"]),
+    ],
+)
+def test_tritons_version_policy_chooses_the_versions(tmp_path, policy, served):
+    for version in (1, 2, 10):
+        doubler(tmp_path / f"{version}/model.onnx")
+    (tmp_path / "config.pbtxt").write_text(policy)
+    desired = desire(tmp_path)
+    assert [found.version for found in desired.candidates[: desired.count]] == served
+
+
+def test_only_a_change_to_the_models_own_files_changes_its_stamp(tmp_path):
+    doubler(tmp_path / "1/model.onnx")
+    before = desire(tmp_path)
+    for scratch in ("__pycache__/model.pyc", ".model.onnx.part", "run.log"):
+        (tmp_path / "1" / scratch).parent.mkdir(exist_ok=True)
+        (tmp_path / "1" / scratch).touch()
+    assert desire(tmp_path) == before and not before.candidates[0].has_changed()
+    python_model(tmp_path / "1/weights/part.bin", "")
+    assert desire(tmp_path) != before and before.candidates[0].has_changed()
+
+
+def test_a_repository_that_vanishes_whole_keeps_its_models(tmp_path):
+    doubler(tmp_path / "mount/score/1/model.onnx")
+    repository = Repository([Source(str(tmp_path / "mount"), ModelSettings())])
+    (tmp_path / "mount").rename(tmp_path / "elsewhere")
+    assert "cannot read" in repository.scan()["score"].problem
+
+
+def test_a_name_that_is_taken_later_stays_with_its_first_model(tmp_path):
+    (tmp_path / "repository").mkdir()
+    paths = (tmp_path / "repository", doubler(tmp_path / "score.onnx"))
+    repository = Repository(Source(str(path), ModelSettings()) for path in paths)
+    doubler(tmp_path / "repository/score/5/model.onnx")
+    desired = repository.scan()["score"]
+    assert desired.candidates[0].version == "1" and "would both be served" in desired.notes[0]
