@@ -1,7 +1,8 @@
 """Measure Duetime against its targets, with each server on one core and the load on another.
 
-Models, the load generator and the peers are first built under build/benchmarks. The measures then run in a
-network namespace that has only loopback. The exit status is 1 if a target is missed, and 2 on an error.
+Models, the load generator and the peers are first built or fetched under build/benchmarks. The measures then
+run in a network namespace that has only loopback. The exit status is 1 if a target is missed, and 2 on an
+error.
 """
 
 import argparse
@@ -12,13 +13,22 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import isolation, report
+from benchmarks.baseline import WITHOUT_METRICS, baseline
+from benchmarks.cold_start import cold_start
+from benchmarks.cycles import cycles
 from benchmarks.deadlines import overload, poisson
 from benchmarks.errors import BenchmarkError
 from benchmarks.footprint import footprint
+from benchmarks.grpc_load import require_h2load
+from benchmarks.grpc_race import grpc_race
 from benchmarks.load import build_generator
 from benchmarks.measure import Options, Result
+from benchmarks.minilm import fetch_minilm
+from benchmarks.neighbour import neighbour
 from benchmarks.peers.install import install_peers
 from benchmarks.race import race
+from benchmarks.reload import reload
+from benchmarks.workers import workers
 
 RACES = {"race-fraud": partial(race, "fraud"), "race-mlp": partial(race, "mlp")}
 MEASURES: dict[str, Callable[[Options], Result]] = {
@@ -26,7 +36,16 @@ MEASURES: dict[str, Callable[[Options], Result]] = {
     "poisson": poisson,
     "overload": overload,
     "footprint": footprint,
+    "reload": reload,
+    "neighbour": neighbour,
+    "cold-start": cold_start,
+    "cycles": cycles,
+    "baseline": baseline,
+    "grpc": grpc_race,
+    "workers": workers,
 }
+NEED_PEERS = {*RACES, "grpc"}
+NEED_MINILM = {"neighbour", "cold-start", "cycles"}
 MIN_SECONDS, MAX_SECONDS = 0.1, 60
 
 
@@ -34,9 +53,10 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=MEASURES, default=list(MEASURES), metavar="MEASURE", help="%(choices)s")
-    add("--no-peers", action="store_true", help="race Duetime only against its own --max-batch 1")
+    add("--no-peers", action="store_true", help="leave mosec and Triton out")
     add("--seconds", type=float, default=0.5, metavar="N", help="of one run; others scale (default 0.5)")
-    add("--rounds", type=int, default=21, metavar="N", help="repeats of each measure (default 21)")
+    add("--rounds", type=int, default=21, metavar="N", help="repeats; fewer if long (default 21)")
+    add("--baseline", default=WITHOUT_METRICS, metavar="REVISION", help="to race (default %(default)s)")
     add("--json", type=Path, metavar="FILE", help="also save every run, the hardware and the versions")
     add("--in-namespace", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -49,15 +69,20 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    peers = not arguments.no_peers and any(name in RACES for name in arguments.only)
+    peers = not arguments.no_peers and not NEED_PEERS.isdisjoint(arguments.only)
     if not arguments.in_namespace:
+        if "grpc" in arguments.only:
+            require_h2load()
         build_generator()
+        if NEED_MINILM.intersection(arguments.only):
+            fetch_minilm()
         if peers:
             install_peers()
         isolation.restart_in_namespace([*sys.argv[1:], "--in-namespace"])
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that servers are stopped
-    options = Options(arguments.seconds, arguments.rounds, peers, isolation.settle_in_namespace())
+    server_core = isolation.settle_in_namespace()
+    options = Options(arguments.seconds, arguments.rounds, peers, server_core, arguments.baseline)
     results: dict[str, Result] = {}
     try:
         for name in dict.fromkeys(arguments.only):

@@ -12,15 +12,15 @@ import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from benchmarks.contest import SWEEP_SHARE
 from benchmarks.errors import BenchmarkError
-from benchmarks.load import SLICE_S, ClosedLoop, Phase, PhaseResult, closed_loop, open_loop
+from benchmarks.load import LEAD_IN_S, SLICE_S, ClosedLoop, Phase, PhaseResult, closed_loop, open_loop
 from benchmarks.measure import Figure, Options, Result, progress
 from benchmarks.models import Workload, load_workload
-from benchmarks.race import SWEEP_SHARE, saturating_connections
+from benchmarks.race import saturating_connections
 from benchmarks.servers import DEADLINE_MS, Duetime, serve
 
 POISSON_RATE = 10_000
-LEAD_IN_S = 0.3
 PHASE_LENGTHS = 6  # a timed phase lasts this many times --seconds
 OVERLOAD_FACTOR = 2
 CALM_FACTOR = 0.5

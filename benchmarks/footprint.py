@@ -5,14 +5,12 @@ figure is the median over the rounds. The last server is then left to settle, an
 watched for CPU time and summed for resident memory. "No CPU" is read as at most 0.1% of one core.
 """
 
-import contextlib
-import os
 import statistics
 import time
-from pathlib import Path
 
 from benchmarks.measure import Figure, Options, Result, progress
 from benchmarks.models import load_workload
+from benchmarks.processes import cpu_time_s, holdings, process_tree
 from benchmarks.servers import Duetime, serve
 
 SETTLE_S = 1
@@ -29,12 +27,12 @@ def footprint(options: Options) -> Result:
         starts_s.append(server.first_answer_s)
         progress(f"fraud, first answers after {', '.join(f'{s:.2f}' for s in starts_s)} s; now idle")
         time.sleep(SETTLE_S)
-        pids = _process_tree(server.pid)
+        pids = process_tree(server.pid)
         watch_s = WATCH_LENGTHS * options.seconds
-        before_s = sum(map(_cpu_time_s, pids))
+        before_s = sum(map(cpu_time_s, pids))
         time.sleep(watch_s)
-        cpu_s = sum(map(_cpu_time_s, pids)) - before_s
-        resident_bytes = sum(map(_resident_bytes, pids))
+        cpu_s = sum(map(cpu_time_s, pids)) - before_s
+        resident_bytes = holdings(server.pid).resident_bytes
     figures = [
         Figure("fraud: start to first answer", statistics.median(starts_s), "s", "at most", 1),
         Figure("fraud: idle memory", resident_bytes / 1e6, "MB", "at most", 120, "resident, all processes"),
@@ -44,24 +42,3 @@ def footprint(options: Options) -> Result:
     ]
     runs = {"starts_s": starts_s, "processes": len(pids), "resident_bytes": resident_bytes, "cpu_s": cpu_s}
     return Result(figures, runs)
-
-
-def _process_tree(root: int) -> list[int]:
-    children: dict[int, list[int]] = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):  # it exited meanwhile
-            _state, parent, *_ = stat.read_text().rpartition(")")[2].split()
-            children.setdefault(int(parent), []).append(int(stat.parent.name))
-    tree = [root]
-    for pid in tree:
-        tree += children.get(pid, [])
-    return tree
-
-
-def _cpu_time_s(pid: int) -> float:
-    # The id that clock_getcpuclockid(3) gives. That clock counts nanoseconds, where /proc counts 10 ms ticks.
-    return time.clock_gettime(~pid << 3 | 2)
-
-
-def _resident_bytes(pid: int) -> int:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")

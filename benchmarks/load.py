@@ -7,7 +7,9 @@ the slice in which it was planned, and shares are over requests offered.
 """
 
 import math
+import resource
 import shutil
+import struct
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,11 +22,13 @@ from benchmarks.models import Workload
 from benchmarks.paths import BUILD, SOURCES, is_stale
 
 GENERATOR = BUILD / "loadgen"
+ORIGIN = struct.Struct("d")
 RECORD = np.dtype(
     [("planned_s", "f8"), ("sent_s", "f8"), ("finished_s", "f8"), ("status", "i4"), ("starved", "i4")]
 )
 NO_REPLY = 0
 WARMUP_S = 0.2
+LEAD_IN_S = 0.3
 OPEN_LOOP_CONNECTIONS = 2000
 SLICE_S = 0.1
 
@@ -36,6 +40,7 @@ class ClosedLoop:
     p50_ms: float | None
     p99_ms: float | None
     not_answered: int  # any other status, or none
+    generator_cpu: float  # as a share of one core
 
 
 @dataclass(frozen=True)
@@ -78,16 +83,17 @@ def build_generator() -> None:
 
 def closed_loop(port: int, workload: Workload, connections: int, seconds: float) -> ClosedLoop:
     end_s = WARMUP_S + seconds
-    records = _generate(workload, "closed", port, connections, end_s)
+    records, cpu_s = _generate(workload, "closed", port, connections, end_s)
     answered = records["status"] == HTTPStatus.OK
     timed = records[answered & (records["finished_s"] >= WARMUP_S) & (records["finished_s"] < end_s)]
     latency_s = timed["finished_s"] - timed["sent_s"]
     return ClosedLoop(
         connections=connections,
         rate=len(timed) / seconds,
-        p50_ms=_percentile_ms(latency_s, 50),
-        p99_ms=_percentile_ms(latency_s, 99),
+        p50_ms=percentile_ms(latency_s, 50),
+        p99_ms=percentile_ms(latency_s, 99),
         not_answered=_count(~answered & (records["planned_s"] >= WARMUP_S)),
+        generator_cpu=cpu_s / end_s,
     )
 
 
@@ -95,7 +101,7 @@ def open_loop(
     port: int, workload: Workload, phases: Sequence[Phase], deadline_ms: float, seed: int
 ) -> list[PhaseResult]:
     plan = [number for phase in phases for number in (phase.rate, phase.seconds)]
-    records = _generate(workload, "open", port, OPEN_LOOP_CONNECTIONS, seed, *plan)
+    records, _ = _generate(workload, "open", port, OPEN_LOOP_CONNECTIONS, seed, *plan)
     results, start_s = [], 0.0
     for phase in phases:
         first, last = np.searchsorted(records["planned_s"], [start_s, start_s + phase.seconds])
@@ -104,18 +110,31 @@ def open_loop(
     return results
 
 
-def _generate(workload: Workload, *arguments: str | float) -> np.ndarray:
+def http_request(workload: Workload) -> bytes:
     head = (
         f"POST {workload.route} HTTP/1.1\r\n"
         "Host: 127.0.0.1\r\n"
         "Content-Type: application/json\r\n"
         f"Content-Length: {len(workload.body)}\r\n\r\n"
     )
-    command = [str(argument) for argument in (GENERATOR, *arguments)]
-    run = subprocess.run(command, input=head.encode() + workload.body, capture_output=True)
+    return head.encode() + workload.body
+
+
+def run_generator(command: list[str], request: bytes = b"") -> tuple[bytes, float]:
+    """Returns its output, and the CPU seconds that it used."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    run = subprocess.run(command, input=request, capture_output=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
     if run.returncode:
-        raise BenchmarkError(run.stderr.decode().strip() or f"loadgen ended with status {run.returncode}")
-    return np.frombuffer(run.stdout, RECORD)
+        raise BenchmarkError(
+            run.stderr.decode().strip() or f"{command[0]} ended with status {run.returncode}"
+        )
+    return run.stdout, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def _generate(workload: Workload, *arguments: str | float) -> tuple[np.ndarray, float]:
+    output, cpu_s = run_generator([str(part) for part in (GENERATOR, *arguments)], http_request(workload))
+    return np.frombuffer(output, RECORD, offset=ORIGIN.size), cpu_s
 
 
 def _tally(records: np.ndarray, phase: Phase, start_s: float, deadline_ms: float) -> PhaseResult:
@@ -137,13 +156,13 @@ def _tally(records: np.ndarray, phase: Phase, start_s: float, deadline_ms: float
         expired=_count(expired),
         errors=_count(~(answered | refused | expired | unanswered)),
         unanswered=_count(unanswered),
-        answer_p50_ms=_percentile_ms(latency_s[answered], 50),
-        answer_p99_ms=_percentile_ms(latency_s[answered], 99),
-        refusal_p50_ms=_percentile_ms(latency_s[refused | expired], 50),
-        refusal_p99_ms=_percentile_ms(latency_s[refused | expired], 99),
+        answer_p50_ms=percentile_ms(latency_s[answered], 50),
+        answer_p99_ms=percentile_ms(latency_s[answered], 99),
+        refusal_p50_ms=percentile_ms(latency_s[refused | expired], 50),
+        refusal_p99_ms=percentile_ms(latency_s[refused | expired], 99),
         starved=_count(starved),
-        behind_p99_ms=_percentile_ms(behind_s, 99),
-        behind_max_ms=_percentile_ms(behind_s, 100),
+        behind_p99_ms=percentile_ms(behind_s, 99),
+        behind_max_ms=percentile_ms(behind_s, 100),
         on_time_by_slice=[float(part.mean()) if len(part) else 1.0 for part in slices],
     )
 
@@ -152,5 +171,5 @@ def _count(mask: np.ndarray) -> int:
     return int(np.count_nonzero(mask))
 
 
-def _percentile_ms(durations_s: np.ndarray, percent: float) -> float | None:
+def percentile_ms(durations_s: np.ndarray, percent: float) -> float | None:
     return 1e3 * float(np.percentile(durations_s, percent)) if len(durations_s) else None

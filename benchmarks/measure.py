@@ -1,8 +1,13 @@
-"""What every measure takes and gives back."""
+"""What every measure takes and gives back, and how its rounds are taken."""
 
+import math
+import statistics
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -11,6 +16,10 @@ class Options:
     rounds: int
     peers: bool
     server_core: int
+    baseline: str  # a git revision
+
+    def share_of_rounds(self, share: float) -> int:
+        return math.ceil(self.rounds * share)
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,18 @@ class Figure:
 class Result:
     figures: list[Figure]
     runs: dict[str, Any]  # everything that the figures were computed from
+
+
+def in_turn(rivals: Sequence[T], round_index: int) -> Sequence[T]:
+    """The order alternates, so that a drifting machine treats the rivals alike."""
+    return rivals[::-1] if round_index % 2 else rivals
+
+
+def ratio(own: Sequence[float], other: Sequence[float]) -> float | None:
+    """The median of the rounds' ratios. None if the rival failed: beating a broken one is no result."""
+    if not all(0 < figure < math.inf for figure in other):
+        return None
+    return statistics.median(ours / theirs for ours, theirs in zip(own, other, strict=True))
 
 
 def progress(line: str) -> None:

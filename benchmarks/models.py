@@ -30,7 +30,7 @@ class Workload:
     model_path: Path
     features: int
     body: bytes  # an Open Inference Protocol request, in JSON
-    expected: dict[str, np.ndarray]  # from ONNX Runtime, called directly
+    expected: dict[str, np.ndarray]  # worked out without any server
 
     @property
     def route(self) -> str:
@@ -46,19 +46,25 @@ def load_workload(name: str) -> Workload:
         model = build()
         model.ir_version = IR_VERSION  # the onnx package defaults to one that runtimes may not read yet
         model_path.write_bytes(model.SerializeToString())
-        request_path.write_text(_one_row_request(features))
+        request_path.write_text(one_row_request(features))
 
     body = request_path.read_bytes()
-    row = np.array([json.loads(body)["inputs"][0]["data"]], dtype=np.float32)
+    return Workload(name, model_path, features, body, run_directly(model_path, {INPUT: request_row(body)}))
+
+
+def run_directly(model_path: Path, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model_path, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
-    expected = dict(zip(names, session.run(names, {INPUT: row}), strict=True))
-    return Workload(name, model_path, features, body, expected)
+    return dict(zip(names, session.run(names, inputs), strict=True))
 
 
-def _one_row_request(features: int) -> str:
+def request_row(body: bytes) -> np.ndarray:
+    return np.array([json.loads(body)["inputs"][0]["data"]], dtype=np.float32)
+
+
+def one_row_request(features: int) -> str:
     values = [round(value, 4) for value in np.random.default_rng(SEED).standard_normal(features).tolist()]
     tensor = {"name": INPUT, "datatype": "FP32", "shape": [1, features], "data": values}
     return json.dumps({"inputs": [tensor]})

@@ -17,7 +17,17 @@ from benchmarks.measure import Figure, Options, Result
 from benchmarks.peers.install import SITE_PACKAGES
 
 FORMAT = 1
-OWN_PACKAGES = {"duetime", "httptools", "msgspec", "numpy", "onnx", "onnxruntime", "scikit-learn", "uvloop"}
+OWN_PACKAGES = {
+    "duetime",
+    "grpcio",
+    "httptools",
+    "msgspec",
+    "numpy",
+    "onnx",
+    "onnxruntime",
+    "scikit-learn",
+    "uvloop",
+}
 PEER_PACKAGES = {"mosec", "msgspec", "numpy", "nvidia-pytriton", "onnxruntime"}
 VERDICTS = {None: "", True: "[green]met[/]", False: "[bold red]missed[/]"}
 PIPED_WIDTH = 160

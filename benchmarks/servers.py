@@ -1,17 +1,15 @@
 """Starts a server on its core, proves that it answers correctly, and stops it.
 
 No server is timed until its answer to the benchmark request equals that of ONNX Runtime called directly.
+Its cache and its temporary files are in a folder that goes when it does, and never in the user's own.
 """
 
 import contextlib
-import http.client
-import json
 import os
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,9 +17,9 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
-
+from benchmarks.calls import call, checked_answer, infer
 from benchmarks.errors import BenchmarkError
+from benchmarks.folders import scratch_folder
 from benchmarks.models import Workload
 
 DEADLINE_MS = 50
@@ -35,6 +33,7 @@ class Launch:
     command: list[str | Path]
     ready_route: str
     environment: dict[str, str] = field(default_factory=dict)
+    grpc_port: int | None = None
 
 
 class Setting(Protocol):
@@ -52,39 +51,57 @@ class Setting(Protocol):
 @dataclass(frozen=True)
 class Duetime:
     max_batch: int | None = None
+    workers: int | None = None
+    grpc: bool = False
+    cache: Path | str | None = None  # by default a new, empty folder
+    serving: tuple[Path | str, ...] = ()  # arguments, in place of the workload's own file
 
     @property
     def server(self) -> str:
-        return "duetime" if self.max_batch is None else f"duetime --max-batch {self.max_batch}"
+        return " ".join(["duetime", *_given({"--max-batch": self.max_batch, "--workers": self.workers})])
 
     def __str__(self) -> str:
         return self.server
 
     def launch(self, workload: Workload, port: int, scratch: Path) -> Launch:
-        flags = ["--deadline", f"{DEADLINE_MS}ms", "--port", str(port)]
-        if self.max_batch is not None:
-            flags += ["--max-batch", str(self.max_batch)]
-        command: list[str | Path] = [sys.executable, "-m", "duetime", "serve", workload.model_path, *flags]
-        return Launch(command, "/v2/health/ready")
+        grpc_port = unused_port(besides=port) if self.grpc else None
+        flags = {
+            "--deadline": f"{DEADLINE_MS}ms",
+            "--port": port,
+            "--grpc-port": grpc_port,
+            "--max-batch": self.max_batch,
+            "--workers": self.workers,
+            "--cache": self.cache,
+        }
+        models = self.serving or (workload.model_path,)
+        return Launch(
+            [sys.executable, "-m", "duetime", "serve", *models, *_given(flags)],
+            ready_route="/v2/health/ready",
+            # Not by flag, which an earlier revision would refuse.
+            environment={"DUETIME_CACHE": str(scratch / "cache"), "TMPDIR": str(scratch)},
+            grpc_port=grpc_port,
+        )
 
 
 @dataclass(frozen=True)
 class Server:
+    setting: Setting
     port: int
+    grpc_port: int | None
     pid: int
     first_answer_s: float  # counted from just before the process was created
 
 
 @contextlib.contextmanager
-def serve(setting: Setting, workload: Workload, core: int) -> Iterator[Server]:
-    port = _unused_port()
-    with tempfile.TemporaryDirectory(prefix="duetime-benchmark-") as scratch:
-        launch = setting.launch(workload, port, Path(scratch))
-        log_path = Path(scratch, "server.log")
+def serve(setting: Setting, workload: Workload, *cores: int) -> Iterator[Server]:
+    port = unused_port()
+    with scratch_folder() as scratch:
+        launch = setting.launch(workload, port, scratch)
+        log_path = scratch / "server.log"
         started_s = time.monotonic()
         with log_path.open("wb") as log:
             process = subprocess.Popen(
-                ["taskset", "--cpu-list", str(core), *launch.command],
+                ["taskset", "--cpu-list", ",".join(map(str, cores)), *launch.command],
                 env=os.environ | launch.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -94,28 +111,26 @@ def serve(setting: Setting, workload: Workload, core: int) -> Iterator[Server]:
         try:
             try:
                 _await_ready(process, port, launch.ready_route)
-                status, answer = _call(port, "POST", workload.route, workload.body)
+                status, answer = infer(port, workload)
                 first_answer_s = time.monotonic() - started_s
-                _check_answer(workload, status, answer)
-            except (BenchmarkError, OSError, http.client.HTTPException) as error:
+                checked_answer(workload, status, answer)
+            except BenchmarkError as error:
                 tail = log_path.read_text(errors="replace").splitlines()[-LOG_TAIL_LINES:]
                 raise BenchmarkError("\n".join([f"{setting}, on {workload.name}: {error}", *tail])) from error
-            yield Server(port, process.pid, first_answer_s)
+            yield Server(setting, port, launch.grpc_port, process.pid, first_answer_s)
         finally:
             _stop(process)
 
 
-def _unused_port() -> int:
+def unused_port(besides: int | None = None) -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+        port = int(probe.getsockname()[1])
+        return unused_port() if port == besides else port
 
 
-def _call(port: int, method: str, route: str, body: bytes | None = None) -> tuple[int, bytes]:
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=START_TIMEOUT_S)) as client:
-        client.request(method, route, body, {"Content-Type": "application/json"})
-        reply = client.getresponse()
-        return reply.status, reply.read()
+def _given(flags: dict[str, object]) -> list[str]:
+    return [word for flag, value in flags.items() if value is not None for word in (flag, str(value))]
 
 
 def _await_ready(process: subprocess.Popen[bytes], port: int, route: str) -> None:
@@ -123,21 +138,11 @@ def _await_ready(process: subprocess.Popen[bytes], port: int, route: str) -> Non
     while time.monotonic() < give_up_s:
         if process.poll() is not None:
             raise BenchmarkError(f"it exited with status {process.returncode} before it was ready")
-        with contextlib.suppress(ConnectionError):
-            if _call(port, "GET", route)[0] == HTTPStatus.OK:
+        with contextlib.suppress(BenchmarkError):
+            if call(port, "GET", route)[0] == HTTPStatus.OK:
                 return
         time.sleep(POLL_S)
     raise BenchmarkError(f"it was not ready after {START_TIMEOUT_S} s")
-
-
-def _check_answer(workload: Workload, status: int, answer: bytes) -> None:
-    if status != HTTPStatus.OK:
-        raise BenchmarkError(f"its first reply was {status}: {answer.decode(errors='replace')}")
-    outputs = {tensor["name"]: np.ravel(tensor["data"]) for tensor in json.loads(answer)["outputs"]}
-    for name, expected in workload.expected.items():
-        got = outputs.get(name, np.empty(0))
-        if got.size != expected.size or not np.allclose(got, expected.ravel(), rtol=1e-4, atol=1e-6):
-            raise BenchmarkError(f"output {name!r} is {got}, but ONNX Runtime gives {expected.ravel()}")
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -4,12 +4,15 @@
  *       Each connection sends its next request as soon as it has its reply.
  *   loadgen open PORT CONNECTIONS SEED RATE SECONDS [RATE SECONDS]...
  *       Poisson arrivals, phase after phase, planned in advance and whatever the server does.
+ *       SIGTERM ends the plan at that moment.
  *
- * Standard input is the whole HTTP request. Standard output is one binary Record for each request offered.
+ * Standard input is the whole HTTP request. Standard output is binary: as the run starts, that moment as a
+ * double of CLOCK_MONOTONIC seconds; and when it has ended, one Record for each request offered.
  */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <math.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,6 +33,9 @@ enum {
 static Record *records;
 static size_t record_count;
 static char request[MAX_REQUEST_BYTES];
+static volatile sig_atomic_t told_to_stop;
+
+static void stop_soon(int signal_number) { told_to_stop = signal_number; }
 
 static _Noreturn void reject(const char *reason) {
     errno = 0;
@@ -64,18 +70,24 @@ static double plan_poisson(char **phases, int phase_count) {
     return start_s;
 }
 
-static void run_closed(double seconds) {
+/* Both kinds of run return the length of their plan, in seconds. */
+static double run_closed(double seconds) {
     while (elapsed_s() < seconds) {
         for (int free = pool_free(); free > 0; free--) pool_send(plan_at(elapsed_s()));
         pool_poll(IDLE_POLL_MS);
     }
+    return seconds;
 }
 
-static void run_open(double seconds) {
+static double run_open(double seconds) {
     size_t next = 0;
     double last_starved_s = -1;
     while (next < record_count && elapsed_s() < seconds + DRAIN_S) {
         double now_s = elapsed_s();
+        if (told_to_stop && now_s < seconds) {
+            seconds = now_s;
+            while (record_count > next && records[record_count - 1].planned_s > seconds) record_count--;
+        }
         for (int turn = 0; turn < SENDS_PER_TURN && next < record_count && pool_free(); turn++) {
             if (records[next].planned_s > now_s) break;
             records[next].starved = records[next].planned_s <= last_starved_s;
@@ -90,6 +102,7 @@ static void run_open(double seconds) {
         }
     }
     for (; next < record_count; next++) records[next].starved = records[next].planned_s <= last_starved_s;
+    return seconds;
 }
 
 int main(int argc, char **argv) {
@@ -107,8 +120,11 @@ int main(int argc, char **argv) {
     if (open) srand48((long)number(argv[4], 0, INT32_MAX));
     double seconds = open ? plan_poisson(argv + 5, (argc - 5) / 2) : number(argv[4], 0, MAX_RUN_S);
     alarm((unsigned)seconds + DRAIN_S + WATCHDOG_S);
-    pool_open(port, connections, request, request_bytes);
-    (open ? run_open : run_closed)(seconds);
+    double origin_s = pool_open(port, connections, request, request_bytes);
+    if (open) signal(SIGTERM, stop_soon);
+    if (fwrite(&origin_s, sizeof origin_s, 1, stdout) != 1 || fflush(stdout) != 0)
+        fail("cannot write the start");
+    seconds = (open ? run_open : run_closed)(seconds);
     while (pool_busy() && elapsed_s() < seconds + DRAIN_S) pool_poll(IDLE_POLL_MS);
 
     if (fwrite(records, sizeof *records, record_count, stdout) != record_count || fflush(stdout) != 0)

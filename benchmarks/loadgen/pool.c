@@ -75,7 +75,7 @@ static void hang_up(Connection *connection) {
     if (connection->record) release(connection);
 }
 
-void pool_open(int port, int connections, const char *request, size_t request_bytes) {
+double pool_open(int port, int connections, const char *request, size_t request_bytes) {
     pool.address.sin_family = AF_INET;
     pool.address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
     pool.address.sin_port = htons((uint16_t)port);
@@ -90,6 +90,7 @@ void pool_open(int port, int connections, const char *request, size_t request_by
     }
     if (connections > 1) usleep(SETTLE_US);
     pool.origin_s = elapsed_s();
+    return pool.origin_s;
 }
 
 void pool_send(Record *record) {

@@ -17,8 +17,8 @@ typedef struct {
 
 _Noreturn void fail(const char *reason);
 
-/* Opens every connection, then starts the clock. */
-void pool_open(int port, int connections, const char *request, size_t request_bytes);
+/* Opens every connection, then starts the clock. Returns that moment, in seconds of CLOCK_MONOTONIC. */
+double pool_open(int port, int connections, const char *request, size_t request_bytes);
 double elapsed_s(void);
 int pool_free(void);
 int pool_busy(void);

@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.models import INPUT, Workload
 from benchmarks.paths import SOURCES
 from benchmarks.peers.install import PYTHON, SITE_PACKAGES, TRITON_HOME
-from benchmarks.servers import Launch, Setting
+from benchmarks.servers import Launch, Setting, unused_port
 
 TRITON_TYPES = {np.dtype(np.float32): "TYPE_FP32", np.dtype(np.int64): "TYPE_INT64"}
 
@@ -53,6 +53,7 @@ class Mosec:
 class Triton:
     max_batch: int
     window_us: int = 0
+    grpc: bool = False
     server = "triton"
 
     def __str__(self) -> str:
@@ -70,10 +71,17 @@ class Triton:
             "http-address": "127.0.0.1",
             "http-port": port,
             "http-thread-count": 1,  # the default of eight only contend for the one core
-            "allow-grpc": "false",
+            "allow-grpc": str(self.grpc).lower(),
             "allow-metrics": "false",
             "log-info": "false",
         }
+        grpc_port = unused_port(besides=port) if self.grpc else None
+        if self.grpc:
+            flags |= {
+                "grpc-address": "127.0.0.1",
+                "grpc-port": grpc_port,
+                "grpc-infer-allocation-pool-size": 1024,  # by default it reuses the state of only eight calls
+            }
         return Launch(
             [TRITON_HOME / "bin" / "tritonserver", *_as_arguments(flags)],
             ready_route=f"/v2/models/{workload.name}/ready",
@@ -84,6 +92,7 @@ class Triton:
                 "BENCHMARK_SITE_PACKAGES": str(SITE_PACKAGES),
                 "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),
             },
+            grpc_port=grpc_port,
         )
 
     def _config(self, workload: Workload) -> str:
@@ -120,4 +129,10 @@ PEER_SETTINGS: tuple[Setting, ...] = (
     Triton(64, window_us=2000),
     Triton(256, window_us=0),
     Triton(256, window_us=5000),
+)
+GRPC_PEER_SETTINGS: tuple[Setting, ...] = (
+    Triton(1, grpc=True),
+    Triton(64, window_us=0, grpc=True),
+    Triton(64, window_us=2000, grpc=True),
+    Triton(256, window_us=5000, grpc=True),
 )

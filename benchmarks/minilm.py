@@ -1,0 +1,41 @@
+"""MiniLM, a 90 MB sentence encoder: the model that is slow to load. It is downloaded once, under build/."""
+
+import json
+import os
+
+import numpy as np
+
+from benchmarks.errors import BenchmarkError
+from benchmarks.measure import progress
+from benchmarks.models import Workload, run_directly
+from benchmarks.paths import BUILD
+
+REPOSITORY, FILE = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
+FOLDER = BUILD / "minilm"
+TOKENS = [101, 7592, 2088, 102]  # "hello world"
+
+
+def fetch_minilm() -> None:
+    """Needs the network, so it comes before the namespace."""
+    if (FOLDER / FILE).exists():
+        return
+    progress(f"Downloading {REPOSITORY} to {FOLDER}")
+    # Both are read on import. The second keeps the library out of the user's own cache.
+    os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HOME": str(FOLDER / "home")}
+    try:
+        from huggingface_hub import hf_hub_download
+
+        hf_hub_download(REPOSITORY, FILE, local_dir=FOLDER, cache_dir=FOLDER / "home")
+    except Exception as error:
+        raise BenchmarkError(f"cannot download {REPOSITORY}: {error}; put it at {FOLDER / FILE}") from error
+
+
+def minilm_workload() -> Workload:
+    ids = np.array([TOKENS], dtype=np.int64)
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    tensors = [
+        {"name": name, "datatype": "INT64", "shape": row.shape, "data": row[0].tolist()}
+        for name, row in inputs.items()
+    ]
+    body = json.dumps({"inputs": tensors}).encode()
+    return Workload("minilm", FOLDER / FILE, len(TOKENS), body, run_directly(FOLDER / FILE, inputs))
