@@ -1,45 +1,98 @@
 """The status page, and the figures that it polls. They are for that page alone, and may change with it."""
 
+import asyncio
+import contextlib
 import time
+from base64 import b64encode
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
 from typing import Any
+from urllib.parse import unquote
 
+from duetime.errors import NotFound
 from duetime.metrics.load import workers_needed
 from duetime.metrics.meter import ROW_BOUNDS, TIME_BOUNDS_NS, Meter
+from duetime.node.catalog import Catalog
 from duetime.node.endpoints import Endpoints
+from duetime.node.orders import Entry
 from duetime.version import __version__
 
+_SCRIPTS = ("figures.js", "charts.js", "view.js", "poll.js")  # one module; each may use those before it
+_UNUSED = Meter()
 
+
+@cache
 def page() -> tuple[bytes, bytes]:
     """Its body and its headers."""
-    raise NotImplementedError
+    style, script = _source("page.css"), "\n".join(map(_source, _SCRIPTS))
+    body = _source("page.html").replace("</style>", f"{style}</style>")
+    body = body.replace("</script>", f"{script}</script>")
+    policy = (
+        f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; connect-src 'self'; "
+        "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    )
+    headers = {
+        "Content-Type": "text/html; charset=utf-8",
+        "Content-Security-Policy": policy,
+        "X-Content-Type-Options": "nosniff",
+        "X-Frame-Options": "DENY",
+        "Referrer-Policy": "no-referrer",
+        "Cache-Control": "no-cache",
+    }
+    return body.encode(), "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode()
 
 
 async def snapshot(node: Endpoints) -> dict[str, Any]:
     """Counts only grow, and a histogram has one more count than bounds. The page takes the differences."""
+    # Each step takes time for every model, so the event loop serves in between.
     not_ready_because = await node.not_ready_because()
-    entries, report = await node.control.index(), await node.control.report()
+    entries = await node.control.index()
+    await asyncio.sleep(0)
+    report = await node.control.report()
+    clock_s = time.monotonic()
+    await asyncio.sleep(0)
     versions = []
     for entry in entries:
-        meter = report.meters.get(key := (entry.name, entry.version)) or Meter()
+        meter = report.meters.get(key := (entry.name, entry.version), _UNUSED)
         versions.append(
             {
                 **vars(entry),
+                "role": _role(entry, node.catalog),
                 "queued": report.queued.get(key, 0),
                 "outcomes": meter.outcomes,
                 "shadow_results": meter.shadow,
                 "latency": meter.total.counts,
                 "batches": meter.batch_rows.counts,
-                "batch_rows": meter.batch_rows.sum,
             }
         )
     return {
-        "node": node.served_by,
+        "node": unquote(node.served_by),
         "release": __version__,
-        "clock_s": time.monotonic(),
+        "clock_s": clock_s,
         "not_ready_because": not_ready_because,
         "workers": [{"worker": worker, **vars(load)} for worker, load in sorted(report.loads.items())],
         "workers_needed": workers_needed(report.loads.values()),
+        "restarts": report.restarts,
         "latency_bounds_ns": TIME_BOUNDS_NS,
         "batch_bounds": ROW_BOUNDS,
         "versions": versions,
     }
+
+
+def _role(entry: Entry, catalog: Catalog) -> str:
+    if entry.state != "READY":
+        return ""
+    with contextlib.suppress(NotFound):  # a restarted worker may not have heard of the model yet
+        if catalog.model(entry.name).arrangement.stable == entry.version:
+            return "stable"
+    return "canary" if entry.share else "shadow" if entry.shadow else "on request"
+
+
+def _source(name: str) -> str:
+    return (files("duetime.node") / "status_page" / name).read_text("utf-8")
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"

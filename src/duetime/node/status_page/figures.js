@@ -1,0 +1,114 @@
+// From the node's counters, which only grow, to what happened lately; and how a figure is written.
+
+const LIVE_S = 10;
+const HISTORY_S = 60;
+const DASH = "–";
+const OUTCOMES = "on_time degraded late refused expired blocked invalid cancelled failed".split(" ");
+
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+
+/** Counts are {outcomes, latency, batches}, each a list. An empty list stands for zeros. */
+function combine(ours, theirs, sign = 1) {
+  const each = (name) => theirs[name].map((count, index) => (ours[name][index] ?? 0) + sign * count);
+  return { outcomes: each("outcomes"), latency: each("latency"), batches: each("batches") };
+}
+
+function added(counts) {
+  const none = { outcomes: [], latency: [], batches: [] };
+  return counts.filter((each) => each.outcomes.length).reduce((total, each) => combine(total, each), none);
+}
+
+function countsOf(version) {
+  const outcomes = OUTCOMES.map((name) => version.outcomes[name]);
+  return { outcomes, latency: version.latency, batches: version.batches };
+}
+
+/** The last minute, as the steps between one snapshot and the next. */
+class Timeline {
+  #steps = [];
+  #last = null;
+  nowS = 0;
+
+  /** What comes next cannot be compared with what came before. */
+  interrupt() {
+    this.#last = null;
+  }
+
+  record(snapshot) {
+    const [last, startS, endS] = [this.#last, this.nowS, snapshot.clock_s];
+    const keyOf = (version) => `${version.version}/${version.name}`;
+    this.#last = new Map(snapshot.versions.map((version) => [keyOf(version), countsOf(version)]));
+    this.nowS = endS;
+    this.#steps = this.#steps.filter((step) => step.endS > endS - HISTORY_S && step.endS <= endS);
+    if (!last || endS <= startS || endS - startS > HISTORY_S) return;
+
+    const models = new Map();
+    for (const version of snapshot.versions) {
+      const before = last.get(keyOf(version));
+      if (!before) continue;
+      const change = combine(this.#last.get(keyOf(version)), before, -1);
+      // Counts go back when a node or a worker restarts, and then their difference means nothing.
+      if (change.outcomes.some((count) => count < 0) || change.batches.some((count) => count < 0)) continue;
+      if (!sum(change.outcomes)) continue;
+      if (!models.has(version.name)) models.set(version.name, new Map());
+      models.get(version.name).set(version.version, change);
+    }
+    this.#steps.push({ startS, endS, models });
+  }
+
+  /** Each step of the last `spanS` seconds with its counts: of the node, of a model, or of one version. */
+  steps(spanS, name, version) {
+    return this.#steps
+      .filter((step) => step.endS > this.nowS - spanS)
+      .map(({ startS, endS, models }) => {
+        const chosen = name === undefined ? [...models.values()] : [models.get(name) ?? []];
+        const changes = chosen.flatMap((versions) => [...versions]);
+        const wanted = changes.filter(([each]) => version === undefined || each === version);
+        return { startS, endS, ...added(wanted.map(([, change]) => change)) };
+      });
+  }
+
+  live(name, version) {
+    const steps = this.steps(LIVE_S, name, version);
+    const counts = added(steps);
+    return { ...counts, rate: sum(counts.outcomes) / sum(steps.map((step) => step.endS - step.startS)) };
+  }
+}
+
+/** NaN with no traffic, as are the other figures. */
+const onTimeShare = (counts) => counts.outcomes[0] / sum(counts.outcomes);
+
+/** Takes the values in a bucket to be evenly spread. The last bucket has no end, so its start must do. */
+function percentile(counts, bounds, share) {
+  let left = share * sum(counts);
+  for (const [index, count] of counts.entries()) {
+    if (count && left <= count) {
+      const start = bounds[index - 1] ?? 0;
+      return start + ((bounds[index] ?? start) - start) * (left / count);
+    }
+    left -= count;
+  }
+  return NaN;
+}
+
+/** Only all is 100%, and only none is 0%. */
+function percent(share) {
+  if (Number.isNaN(share)) return DASH;
+  if (share === 0 || share === 1) return `${100 * share}%`;
+  return `${Math.min(Math.max(100 * share, 0.1), 99.9).toFixed(1)}%`;
+}
+
+const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+
+function amount(number) {
+  if (Number.isNaN(number)) return DASH;
+  return (number < 10 || number >= 1e5 ? SHORT : WHOLE).format(number);
+}
+
+function duration(ns, digits = 2) {
+  if (Number.isNaN(ns)) return DASH;
+  const rounded = Number(ns.toPrecision(digits));
+  const [unit, size] = rounded >= 1e9 ? ["s", 1e9] : rounded >= 1e6 ? ["ms", 1e6] : ["µs", 1e3];
+  return `${rounded / size} ${unit}`;
+}

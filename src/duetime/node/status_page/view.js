@@ -1,0 +1,170 @@
+// Puts a snapshot on the page. Elements are kept and updated, so focus and selection outlive a refresh.
+// Names and reasons are users' text: they only ever go into textContent.
+
+const OPEN_AT_FIRST = 3; // models
+const FILTER_FROM = 7; // models
+const GOOD_SHARE = 0.99;
+
+const byId = (id) => document.getElementById(id);
+const counted = (count, one, many = `${one}s`) => `${amount(count)} ${count === 1 ? one : many}`;
+
+function partsOf(root) {
+  const parts = [...root.querySelectorAll("[data-is]")].map((part) => [part.dataset.is, part]);
+  return { root, ...Object.fromEntries(parts) };
+}
+
+function write(element, text, tone) {
+  if (element.textContent !== text) element.textContent = text;
+  for (const each of ["good", "warn", "bad"]) element.classList.toggle(each, each === tone);
+}
+
+function writeShare(element, counts) {
+  const share = onTimeShare(counts);
+  write(element, percent(share), share < GOOD_SHARE && "warn");
+}
+
+const copies = new WeakMap();
+
+/** Keeps one copy of a template in `parent` for each key, in order. Returns their parts. */
+function repeat(parent, template, keys) {
+  const before = copies.get(parent) ?? new Map();
+  const copy = () => partsOf(byId(template).content.firstElementChild.cloneNode(true));
+  const now = new Map(keys.map((key) => [key, before.get(key) ?? copy()]));
+  copies.set(parent, now);
+  for (const [key, parts] of before) if (!now.has(key)) parts.root.remove();
+  let next = null;
+  for (const { root } of [...now.values()].reverse()) {
+    if (root.parentNode !== parent || root.nextSibling !== next) parent.insertBefore(root, next);
+    next = root;
+  }
+  return [...now.values()];
+}
+
+function showNode(snapshot, timeline) {
+  const { workers, workers_needed: needed, restarts } = snapshot;
+  const parts = partsOf(byId("node"));
+  const [live, total] = [timeline.live(), added(snapshot.versions.map(countsOf))];
+  write(byId("node-name"), snapshot.node);
+  write(byId("release"), snapshot.release);
+  writeShare(parts.share, live);
+  write(parts.totalShare, `${percent(onTimeShare(total))} of all offered since start`);
+  write(parts.rate, amount(live.rate));
+  write(parts.total, `${counted(sum(total.outcomes), "request")} since start`);
+  write(parts.workers, `${workers.length}`);
+  const restarted = restarts ? `; ${counted(restarts, "restart")}` : "";
+  write(parts.needed, `${needed} needed for this load${restarted}`, needed > workers.length && "warn");
+
+  const resources = [...new Set(workers.flatMap((worker) => Object.keys(worker.utilisation)))];
+  repeat(parts.utilisation, "resource-template", resources).forEach((row, index) => {
+    const shares = workers.map((worker) => worker.utilisation[resources[index]]).filter(Number.isFinite);
+    const rounded = (share) => `${Math.round(100 * share)}%`;
+    const mean = rounded(sum(shares) / shares.length);
+    write(row.name, resources[index]);
+    write(row.busy, mean);
+    row.bar.style.width = mean;
+    row.root.title = `By worker: ${shares.map(rounded).join(", ")}`;
+  });
+}
+
+function showModels(snapshot, timeline) {
+  const models = new Map();
+  for (const each of snapshot.versions) models.set(each.name, [...(models.get(each.name) ?? []), each]);
+  const [names, filter] = [[...models.keys()], byId("filter")];
+  filter.hidden = names.length < FILTER_FROM && !filter.value;
+  const matching = new Set(names.filter((name) => name.toLowerCase().includes(filter.value.toLowerCase())));
+  const faulty = [...models.values()].filter((versions) => versions.some(hasFault)).length;
+  const count = filter.value ? `${matching.size} of ${names.length}` : `${names.length}`;
+  write(byId("model-count"), faulty ? `${count} (${faulty} with a fault)` : count);
+  byId("no-models").hidden = matching.size > 0;
+  const none = "This node has no models. Give duetime serve a model file, or put one in its repository.";
+  write(byId("no-models"), names.length ? "No model's name matches the filter." : none);
+
+  repeat(byId("models"), "model-template", names).forEach((parts, index) => {
+    const name = names[index];
+    if (!parts.name.textContent) parts.root.open = names.length < FILTER_FROM || index < OPEN_AT_FIRST;
+    parts.root.hidden = !matching.has(name);
+    showModel(parts, name, models.get(name), snapshot, timeline);
+  });
+}
+
+const hasFault = (version) => version.wanted && version.reason !== "";
+
+function stateOf(versions) {
+  const any = (state) => versions.some((version) => version.state === state);
+  if (any("READY")) return versions.some(hasFault) ? ["Serving, with a fault", "warn"] : ["Serving", "good"];
+  if (any("LOADING")) return ["Loading"];
+  return versions.some(hasFault) ? ["Not served", "bad"] : ["Unloaded"];
+}
+
+function showModel(parts, name, versions, snapshot, timeline) {
+  const [live, total] = [timeline.live(name), added(versions.map(countsOf))];
+  const p99 = percentile(live.latency, snapshot.latency_bounds_ns, 0.99);
+  write(parts.name, name);
+  write(parts.state, ...stateOf(versions));
+  writeShare(parts.share, live);
+  write(parts.rate, amount(live.rate));
+  write(parts.p99, p99 ? `≈${duration(p99)}` : DASH);
+  write(parts.total, amount(sum(total.outcomes)));
+  if (!parts.root.open || parts.root.hidden) return;
+
+  showVersions(parts.root.querySelector("table"), versions, timeline);
+  parts.charts.hidden = !sum(total.outcomes) && !versions.some((version) => version.state === "READY");
+  if (!parts.charts.hidden) showCharts(parts, versions, total, snapshot, timeline);
+}
+
+function showVersions(table, versions, timeline) {
+  // A repository may hold many old versions, and one row does for them all.
+  const idle = versions.filter((version) => !version.wanted).reverse();
+  const rows = [...versions.filter((version) => version.wanted).reverse(), ...idle.slice(0, 1)];
+  const others = idle.slice(1).map((each) => each.version);
+  const keys = rows.map((each) => each.version);
+  repeat(table, "version-template", keys).forEach((parts, index) => {
+    const version = rows[index];
+    const [live, serves] = [timeline.live(version.name, version.version), version.state === "READY"];
+    write(parts.version, version.version || DASH);
+    write(parts.state, ...(serves ? ["Serving", hasFault(version) ? "warn" : "good"] : stateOf([version])));
+    write(parts.role, version.role);
+    write(parts.traffic, serves ? `${Number((100 * version.share).toFixed(2))}%` : "");
+    write(parts.rate, serves ? amount(live.rate) : "");
+    write(parts.deadline, !serves ? "" : version.budget_ns ? duration(version.budget_ns, 3) : "none");
+    write(parts.queued, serves ? amount(version.queued) : "");
+    if (serves) writeShare(parts.share, live);
+    else write(parts.share, "");
+
+    const remarks = version.wanted
+      ? [version.reason, version.shadow && agreement(version.shadow_results)]
+      : [others.length && `Also unloaded: ${others.join(", ")}`];
+    write(parts.remark, remarks.filter(Boolean).join(". "));
+    parts.remarkRow.hidden = !parts.remark.textContent;
+  });
+}
+
+function agreement({ agreed, disagreed, failed, skipped }) {
+  const tried = agreed + disagreed + failed;
+  const verdict = tried
+    ? `Agreed on ${percent(agreed / tried)} of ${counted(tried, "copy", "copies")}`
+    : "No copy compared yet";
+  return `${verdict}: ${amount(disagreed)} disagreed, ${amount(failed)} failed; ${amount(skipped)} skipped`;
+}
+
+function showCharts(parts, versions, total, snapshot, timeline) {
+  const steps = timeline.steps(HISTORY_S, versions[0].name);
+  drawOutcomes(parts.outcomeChart, steps, timeline.nowS);
+  const recent = added(steps);
+  const seen = OUTCOMES.filter((_, index) => !index || total.outcomes[index] || recent.outcomes[index]);
+  repeat(parts.outcomes, "outcome-template", seen).forEach((item, index) => {
+    const name = seen[index];
+    item.swatch.setAttribute("fill", `url(#${name})`);
+    write(item.label, `${name.replace("_", " ")} ${amount(total.outcomes[OUTCOMES.indexOf(name)])}`);
+  });
+
+  const bounds = snapshot.latency_bounds_ns;
+  const deadlineNs = versions.find((version) => version.role === "stable")?.budget_ns;
+  drawLatency(parts.latencyChart, steps, timeline.nowS, bounds, deadlineNs);
+  const [p50, p99] = [0.5, 0.99].map((share) => duration(percentile(total.latency, bounds, share)));
+  write(parts.latencyTotals, sum(total.latency) ? `Since start: p99 ${p99}, p50 ${p50}` : "");
+
+  const [counts, when] = sum(recent.batches) ? [recent, "in this minute"] : [total, "since start"];
+  drawBatches(parts.batchChart, counts.batches, snapshot.batch_bounds);
+  write(parts.batchTotals, `${counted(sum(counts.batches), "batch", "batches")} ${when}`);
+}
