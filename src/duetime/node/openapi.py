@@ -1,7 +1,214 @@
-"""The OpenAPI description of the HTTP routes."""
+"""The OpenAPI description of the HTTP routes, as one node serves them to one caller."""
 
-from typing import Any
+from collections.abc import Iterable, Sequence
+from urllib.parse import quote
+
+from duetime import errors
+from duetime.node.openapi_schemas import COUNT, SCHEMAS, TEXT, Json, list_of, one_row_request, record, ref
+from duetime.protocol.statuses import HTTP_STATUS
+from duetime.request import Answerer
+from duetime.version import __version__
+
+MAX_MODELS = 20  # that are named; the event loop waits while they are described
+
+_ABOUT = """\
+Duetime speaks the Open Inference Protocol (KServe v2), with Triton's extensions. Every request has a
+deadline, and one that cannot be answered in time is refused at once.
+
+A JSON body may have any `Content-Type`, and unknown keys are ignored. Each GET route also takes HEAD.
+"""
+_INFER = """\
+The inputs must fit the model's metadata, which this schema cannot say; otherwise the reply is 400.
+
+**Binary tensors.** The body is this JSON, then the bytes of each tensor that has `binary_data_size`, in the
+order listed. `Inference-Header-Content-Length` is the length of the JSON, before any compression. Values are
+little-endian and row-major, and each BYTES element follows its 4-byte length.
+"""
+_ONE_ROW = """\
+A request of one row, spelled out from the model's signature. The path is that of the general infer route, and
+also takes all that is described there: more rows, a deadline, parameters and binary tensors.
+"""
+
+_MEANINGS = {
+    errors.Invalid: "The request is wrong. For a load: the model did not load.",
+    errors.Unauthenticated: "The route needs a key, and none that the node knows was given.",
+    errors.Forbidden: "This caller may not load or unload.",
+    errors.NotFound: "There is no such model or version, or it is unloaded.",
+    errors.TooLarge: "The body is over the limit, before or after decompression.",
+    errors.Unsupported: "The content coding is unknown.",
+    errors.Refused: "It cannot finish in time, or a queue is full. It never ran, so a retry is safe.",
+    errors.Failed: "The model raised, or the server failed.",
+    errors.Unavailable: "The model is loading, restarting or broken, or the node is draining.",
+    errors.Expired: "The deadline passed.",
+}
+_ERRORS = {HTTP_STATUS[error.code]: (error.code, meaning) for error, meaning in _MEANINGS.items()} | {
+    405: (errors.Invalid.code, "The route does not take this method."),
+    408: (errors.Invalid.code, "The request came too slowly."),
+    417: (errors.Invalid.code, "The `Expect` header is not `100-continue`."),
+    431: (errors.TooLarge.code, "The request's head is over the limit."),
+    501: (errors.Unsupported.code, "The transfer coding is not `chunked`."),
+}
+_OF_ANY_ROUTE = (400, 405, 408, 413, 417, 429, 431, 500, 501, 503)
+_KEYS: list[Json] = [{"bearer": []}, {"apiKey": []}]
+_BYTES = {"type": "string", "format": "binary"}
 
 
-def description(*, needs_key: bool) -> dict[str, Any]:
-    raise NotImplementedError
+def _json(schema: Json) -> Json:
+    return {"application/json": {"schema": schema}}
+
+
+def _header(description: str, schema: Json = TEXT, *, required: bool = False) -> Json:
+    return {"description": description, "schema": schema, "required": required}
+
+
+def _error_response(status: int) -> Json:
+    code, meaning = _ERRORS[status]
+    schema = {"allOf": [ref("Error"), record({"code": {"const": code}})]}
+    header = {401: "WWW-Authenticate", 405: "Allow"}.get(status)
+    headers = {"headers": {header: {"schema": TEXT, "required": True}}} if header else {}
+    return {"description": meaning, "content": _json(schema), **headers}
+
+
+_DURATION = r"^(none|([0-9]{1,18}(\.[0-9]{0,18})?|\.[0-9]{1,18}) ?(us|ms|s|m|h))$"
+_JSON_LENGTH = _header("With binary tensors: the length of the JSON that they follow.", COUNT)
+_INFER_HEADERS = {
+    "Duetime-Deadline": _header(
+        "Replaces the model's deadline: above zero and at most 24h, such as `20ms`. `none` is no deadline.",
+        TEXT | {"pattern": _DURATION},
+    ),
+    "Duetime-Sticky-Key": _header(
+        "While a canary takes a share, requests with the same key go to the same version. "
+        "A model's `sticky_header` may name another header."
+    ),
+    "Inference-Header-Content-Length": _JSON_LENGTH,
+    "Content-Encoding": _header("Of the body.", TEXT | {"enum": ["gzip", "x-gzip", "deflate", "identity"]}),
+    "Accept-Encoding": _header("The answer is compressed if this asks for `gzip` or `deflate`."),
+    "traceparent": _header("A W3C trace context, if the node exports traces. A malformed one is ignored."),
+}
+_ANSWER = {
+    "description": "The outputs: JSON alone, or JSON followed by binary tensors.",
+    "content": _json(ref("InferAnswer")) | {"application/octet-stream": {"schema": _BYTES}},
+    "headers": {
+        "Server-Timing": _header(
+            "Milliseconds in the queue and in the run: `queue;dur=0.041, run;dur=0.022`.", required=True
+        ),
+        "Duetime-Served-By": _header("The node's name, URL-quoted.", required=True),
+        "Duetime-Quality": _header("`full`: the model itself answered.", {"enum": ["full"]}, required=True),
+        "Inference-Header-Content-Length": _JSON_LENGTH,
+        "Content-Encoding": _header("If `Accept-Encoding` asked for it.", {"enum": ["gzip", "deflate"]}),
+    },
+}
+_COMPONENTS = {
+    "schemas": SCHEMAS,
+    "responses": {"Answer": _ANSWER} | {f"Error{status}": _error_response(status) for status in _ERRORS},
+    "securitySchemes": {
+        "bearer": {"type": "http", "scheme": "bearer", "description": "An API key, or an admin key."},
+        "apiKey": {"type": "apiKey", "in": "header", "name": "X-API-Key", "description": "The same keys."},
+    },
+}
+
+
+def description(models: Sequence[Answerer], *, needs_key: bool) -> Json:
+    """`models` are the stable versions that the caller may know of."""
+    models = models[:MAX_MODELS]
+    name = {"name": "name", "in": "path", "required": True, "schema": TEXT | {"minLength": 1}}
+    examples = {"examples": {model.name: {"value": model.name} for model in models}} if models else {}
+    version_example = {"example": models[0].version} if models else {}
+    keyed = _node_paths() | _model_paths(name, examples, version_example) | _repository_paths(name, examples)
+    for model in models:
+        if request := one_row_request(model.signature):
+            path = f"/v2/models/{quote(model.name, safe='')}/versions/{model.version}/infer"
+            summary = f"Run version {model.version} of {model.name} on one row"
+            keyed[path] = {"post": _infer(f"infer {model.name}", summary, _ONE_ROW, request)}
+    if needs_key:
+        for item in keyed.values():
+            for operation in item.values():
+                operation["security"] = _KEYS
+                operation["responses"] |= _errors([401])
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Duetime", "version": __version__, "description": _ABOUT},
+        "paths": _open_paths() | keyed,
+        "components": _COMPONENTS,
+    }
+
+
+def _errors(statuses: Iterable[int]) -> Json:
+    return {str(status): {"$ref": f"#/components/responses/Error{status}"} for status in sorted(statuses)}
+
+
+def _operation(
+    tag: str, identifier: str, summary: str, content: Json, *statuses: int, **more: object
+) -> Json:
+    responses = {"200": {"description": "OK", "content": content}} | _errors((*_OF_ANY_ROUTE, *statuses))
+    return {"tags": [tag], "operationId": identifier, "summary": summary, "responses": responses, **more}
+
+
+def _infer(identifier: str, summary: str, about: str, request: Json, **more: object) -> Json:
+    body = {"required": True, "content": {"application/json": request}}
+    operation = _operation("Inference", identifier, summary, {}, 404, 415, 504, requestBody=body, **more)
+    operation["responses"]["200"] = {"$ref": "#/components/responses/Answer"}
+    return operation | {"description": about}
+
+
+def _open_paths() -> Json:
+    live, ready = (_json(record({key: {"const": True}})) for key in ("live", "ready"))
+    page, document = {"text/html": {"schema": TEXT}}, _json({"type": "object"})
+    return {
+        "/v2/health/live": {"get": _operation("Health", "live", "Whether the node is running", live)},
+        "/v2/health/ready": {"get": _operation("Health", "ready", "200 if the node is ready, or 503", ready)},
+        "/": {"get": _operation("Node", "statusPage", "The status page", page)},
+        "/openapi.json": {"get": _operation("Node", "openapi", "This description", document)},
+    }
+
+
+def _node_paths() -> Json:
+    routes = {
+        "/v2": ("serverMetadata", "The server's version and extensions", _json(ref("ServerMetadata"))),
+        "/v2/models/stats": ("allStatistics", "Counts for every model", _json(ref("Statistics"))),
+        "/metrics": ("metrics", "Metrics for Prometheus", {"text/plain": {"schema": TEXT}}),
+        "/status": ("status", "Figures for the status page, in no stable form", _json({"type": "object"})),
+    }
+    return {path: {"get": _operation("Node", *route)} for path, route in routes.items()}
+
+
+def _model_paths(name: Json, examples: Json, version_example: Json) -> Json:
+    routes = {
+        "": ("Metadata", "inputs and outputs", ref("ModelMetadata")),
+        "/ready": ("Ready", "readiness: 200, or 503", record({"name": TEXT, "ready": {"const": True}})),
+        "/config": ("Config", "configuration, in Triton's terms", ref("ModelConfig")),
+        "/stats": ("Statistics", "counts", ref("Statistics")),
+    }
+    version = {"name": "version", "in": "path", "required": True, "schema": TEXT | {"pattern": "^[0-9]+$"}}
+    headers = [{"name": key, "in": "header", **header} for key, header in _INFER_HEADERS.items()]
+    # Tools fill a parameter called `name` with names from other replies, and then take it that any body which
+    # fits the schema suits that model. Only a model's own path can promise that.
+    model = name | {"name": "model"}
+    paths = {}
+    for kind, suffix, pin in (("model", "", []), ("version", "/versions/{version}", [version])):
+        for end, (identifier, summary, schema) in routes.items():
+            get = _operation("Models", kind + identifier, f"A {kind}'s {summary}", _json(schema), 404)
+            get["parameters"] = [name | examples, *(each | version_example for each in pin)]
+            paths[f"/v2/models/{{name}}{suffix}{end}"] = {"get": get}
+        request = {"schema": ref("InferRequest")}
+        post = _infer(f"{kind}Infer", f"Run a {kind}", _INFER, request, parameters=[model, *pin, *headers])
+        paths[f"/v2/models/{{model}}{suffix}/infer"] = {"post": post}
+    return paths
+
+
+def _repository_paths(name: Json, examples: Json) -> Json:
+    def body(schema: str) -> Json:
+        return {"content": _json(ref(schema))}
+
+    entries = _json(list_of(ref("IndexEntry")))
+    index = _operation("Repository", "index", "Every version, and why any is not served", entries)
+    paths = {"/v2/repository/index": {"post": index | {"requestBody": body("IndexRequest")}}}
+    # Unload has no examples, or a tool that tries them all would take real models away.
+    for verb, parameter in (("load", name | examples), ("unload", name)):
+        done = _json(record({"name": TEXT, verb: {"const": True}}))
+        post = _operation("Repository", verb, f"{verb.title()} a model, and wait for it", done, 401, 403, 404)
+        post["description"] = "Needs an admin key, unless none is set and the node listens only on loopback."
+        post["security"] = [*_KEYS, {}]
+        post |= {"parameters": [parameter], "requestBody": body(f"{verb.title()}Request")}
+        paths[f"/v2/repository/models/{{name}}/{verb}"] = {"post": post}
+    return paths
