@@ -122,3 +122,10 @@ def test_no_run_starts_after_the_limit(monkeypatch, run_s, runs, independent):
     profile = warmup.WarmUp(stand_in, ModelSettings(budget_ns=10**11), warmup.LIMIT_NS).run()
     assert (len(seen), profile.independent) == (runs, independent)
     assert np.array_equal(profile.sample["x"], np.zeros((1, 4)))
+
+
+@pytest.mark.parametrize(("before_ns", "alone_ns"), [(1000, 80), (60, 60), (1, 40)])
+def test_times_taken_beside_traffic_move_toward_the_version_before_but_at_most_by_half(before_ns, alone_ns):
+    profile = warmup.Profile(timings_ns={1: [200, 80, 160], 2: [160, 400]})
+    profile.allow_for_traffic(before_ns)
+    assert (profile.median_ns(1), profile.median_ns(2)) == (alone_ns, 2 * alone_ns)

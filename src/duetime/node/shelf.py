@@ -13,6 +13,7 @@ from duetime.node.banner import Banner, too_slow
 from duetime.node.catalog import Catalog
 from duetime.node.hardware import Hardware
 from duetime.node.orders import Arrangement, Order, Receipt
+from duetime.scheduling.work import NEVER
 from duetime.serving.loading import Room, load_instances, why_unproven
 from duetime.serving.model import ServedModel
 from duetime.serving.version import Version
@@ -87,26 +88,36 @@ class Shelf:
         return [order for order in orders if order.ticket not in self._held]
 
     async def _load(self, order: Order) -> Receipt | SetupError:
-        found, share = order.found, self._hardware.share
-        room = Room(share.cores, order.rivals, share.gpus, self._cache)
         try:
-            loaded = await in_thread(lambda: load_instances(found, order.path, room))
-            witnesses = (each.witness for each in self._held.values() if each.found.name == found.name)
-            witness = next((each for each in witnesses if each is not None), None)
-            unproven_because = await in_thread(lambda: why_unproven(loaded[0], witness))
-            description = await in_thread(lambda: self._banner.describe(loaded))
+            return await self._load_beside_the_rest(order)
         except SetupError as error:
             return SetupError(str(error))  # without the traceback, which holds whatever was half loaded
         finally:
             del self._loading[order.ticket]
+
+    async def _load_beside_the_rest(self, order: Order) -> Receipt:
+        found, share, runs = order.found, self._hardware.share, self._count_runs()
+        room = Room(share.cores, order.rivals, share.gpus, self._cache)
+        loaded = await in_thread(lambda: load_instances(found, order.path, room))
+        earlier = [each for each in self._held.values() if each.found.name == found.name]
+        if self._count_runs() != runs:
+            expected_ns = min((each.instances[0].warm_up_ns for each in earlier), default=NEVER)
+            for instance in loaded:
+                instance.profile.allow_for_traffic(expected_ns)
+        witness = next((each.witness for each in earlier if each.witness is not None), None)
+        unproven_because = await in_thread(lambda: why_unproven(loaded[0], witness))
+        description = await in_thread(lambda: self._banner.describe(loaded))
+
         meter = self._counts.meters.setdefault((found.name, found.version), Meter())
         instances = [ServedModel(each, self._hardware.dispatcher(each.gpu), meter) for each in loaded]
-        proof = (
-            loaded[0].profile.sample if unproven_because or loaded[0].profile.sample is not None else witness
-        )
-        self._held[order.ticket] = Version(found, instances, meter, proof)
+        version = self._held[order.ticket] = Version(found, instances, meter, loaded[0].profile.sample)
+        if version.witness is None and unproven_because is None:
+            version.witness = witness
         self._apply(found.name)
         return Receipt(description, too_slow(loaded[0]), unproven_because, witness is not None)
+
+    def _count_runs(self) -> int:
+        return sum(meter.batch_rows.sum for meter in self._counts.meters.values())
 
     def _apply(self, name: str) -> None:
         arrangement = self._arrangements.get(name)

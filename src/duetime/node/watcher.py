@@ -26,6 +26,7 @@ class Watcher:
         self._publish = publish
         self._loop = asyncio.get_running_loop()
         self._scanning = threading.Lock()
+        self._one_thread = asyncio.Lock()
         self._stopped = threading.Event()
         self._seen: dict[str, Desired] = {}
         self._published: dict[str, Desired] = {}
@@ -37,7 +38,8 @@ class Watcher:
 
     async def look_at(self, name: str) -> None:
         """Take one model as it stands now, settled or not, and leave the others."""
-        await in_thread(lambda: self._scan(name.__eq__, renew=name))
+        async with self._one_thread:
+            await in_thread(lambda: self._scan(name.__eq__, renew=name))
 
     def stop(self) -> None:
         self._stopped.set()

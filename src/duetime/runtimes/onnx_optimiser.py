@@ -4,6 +4,7 @@ In the node, this would hold the GIL (throughout, in older ONNX Runtimes), and w
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -37,6 +38,7 @@ def optimise(path: Path, folder: Path, threads: int) -> None:
 
 if __name__ == "__main__":
     end_with_parent()
+    os.nice(10)  # the node may be serving on the same cores
     library.silence()
     try:
         optimise(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))

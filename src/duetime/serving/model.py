@@ -54,6 +54,7 @@ class ServedModel:
         self._busy = Refused(
             f"model {self.name!r} has too much work to answer in time; retry, or allow longer"
         )
+        self.warm_up_ns = profile.median_ns(1) if profile.sample is not None else NEVER  # for one row
         if profile.sample is not None:
             lane, _ = self._grouping.lane(profile.sample)
             for rows, timings_ns in profile.timings_ns.items():

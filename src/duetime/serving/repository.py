@@ -10,7 +10,7 @@ from duetime.errors import SetupError
 from duetime.runtimes import hugging_face
 from duetime.runtimes.sources import FoundModel, stamp_of
 from duetime.serving.desired import Desired
-from duetime.serving.model_folder import OWN_FILE, TRITON_FILE, read_model_folder, version_folders
+from duetime.serving.model_folder import OWN_FILE, TRITON_FILE, ModelFolder, version_folders
 
 MAX_MODELS = 2048  # in one repository
 
@@ -20,7 +20,7 @@ class Repository:
 
     def __init__(self, sources: Iterable[Source]) -> None:
         self._files: dict[str, tuple[Source, Desired]] = {}
-        self._folders: dict[str, tuple[Source, Path]] = {}  # of every model that has one, as last seen
+        self._folders: dict[str, ModelFolder] = {}  # of every model that has one, as last seen
         self._roots: list[Source] = []
         self._generations: Counter[str] = Counter()
         for source in sources:
@@ -38,9 +38,7 @@ class Repository:
         for root in self._roots:
             clashes |= self._list_again(root)
         desired = {name: each for name, (_, each) in self._files.items()}
-        desired |= {
-            name: read_model_folder(name, path, source) for name, (source, path) in self._folders.items()
-        }
+        desired |= {name: folder.read() for name, folder in self._folders.items()}
         for name, note in clashes.items():
             if name in desired:
                 desired[name] = replace(desired[name], notes=(*desired[name].notes, note))
@@ -63,7 +61,7 @@ class Repository:
             hint = "; the only kind of address is hf://OWNER/REPO/FILE" if "://" in location else ""
             raise SetupError(f"{location}: no such file or folder{hint}")
         elif _is_model_folder(path):
-            self._folders[self._claim(source.name or path.resolve().name, location)] = (source, path)
+            self._add_folder(source.name or path.resolve().name, path, source)
         elif source.name:
             raise SetupError(f"{path} has no numbered version folder, such as 1/model.onnx")
         else:
@@ -76,14 +74,17 @@ class Repository:
             if len(folders) > MAX_MODELS:
                 raise SetupError(f"{path} holds over {MAX_MODELS} models; split them between nodes")
             for folder in folders:
-                self._folders[self._claim(folder.name, str(folder))] = (source, folder)
+                self._add_folder(folder.name, folder, source)
             self._roots.append(source)
+
+    def _add_folder(self, name: str, path: Path, source: Source) -> None:
+        self._folders[self._claim(name, str(path))] = ModelFolder(name, path, source)
 
     def _claim(self, name: str, location: str) -> str:
         if not name.isprintable():
             raise SetupError(f"{name!r} cannot be a model's name; name it in a --config file")
         if name in self._files or name in self._folders:
-            other = self._files[name][0].location if name in self._files else self._folders[name][1]
+            other = self._files[name][0].location if name in self._files else self._folders[name].path
             raise SetupError(
                 f"{other} and {location} would both be served as {name!r}; "
                 "give them different names in a --config file"
@@ -104,14 +105,14 @@ class Repository:
         except OSError:
             return {}  # as when a mount drops; its models stay, and each says that it cannot be read
         present = {folder.name for folder in folders}
-        for name, (source, _) in list(self._folders.items()):
-            if source is root and name not in present:
+        for name, known in list(self._folders.items()):
+            if known.source is root and name not in present:
                 del self._folders[name]
         clashes = {}
         for folder in folders:
-            if self._folders.get(folder.name) != (root, folder):
+            if folder.name not in self._folders or self._folders[folder.name].source is not root:
                 try:
-                    self._folders[self._claim(folder.name, str(folder))] = (root, folder)
+                    self._add_folder(folder.name, folder, root)
                 except SetupError as error:
                     clashes[folder.name] = str(error)
         return clashes

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 CHECK_S = 1.0
 SLOW_S = 0.5  # without an answer, and a worker gets no new connection; nobody waits longer for it
 FROZEN_S = 20.0  # without an answer, and it is replaced
+FROZEN_LOADING_S = 900.0  # older ONNX Runtimes hold the GIL for as long as TensorRT builds an engine
 FIRST_RETRY_S, LAST_RETRY_S = 0.05, 10.0
 
 
@@ -197,9 +198,11 @@ class Pool:
             asked = spawn(_both(worker))
             await asyncio.wait([asked], timeout=SLOW_S)
             worker.is_slow = not asked.done()
-            await asyncio.wait([asked], timeout=FROZEN_S)
+            is_loading = not worker.is_open or any(each.incoming for each in self._arrangements.values())
+            limit_s = FROZEN_LOADING_S if is_loading else FROZEN_S
+            await asyncio.wait([asked], timeout=limit_s)
             if not asked.done():
-                log.error("worker %d has not answered for %g s, so it is killed", worker.index, FROZEN_S)
+                log.error("worker %d has not answered for %g s, so it is killed", worker.index, limit_s)
                 worker.kill()
             await asyncio.sleep(CHECK_S)
 
