@@ -164,7 +164,8 @@ function showCharts(parts, versions, total, snapshot, timeline) {
   const [p50, p99] = [0.5, 0.99].map((share) => duration(percentile(total.latency, bounds, share)));
   write(parts.latencyTotals, sum(total.latency) ? `Since start: p99 ${p99}, p50 ${p50}` : "");
 
-  const [counts, when] = sum(recent.batches) ? [recent, "in this minute"] : [total, "since start"];
+  const ofCallers = added(versions.filter((version) => !version.shadow).map(countsOf));
+  const [counts, when] = sum(recent.batches) ? [recent, "in this minute"] : [ofCallers, "since start"];
   drawBatches(parts.batchChart, counts.batches, snapshot.batch_bounds);
   write(parts.batchTotals, `${counted(sum(counts.batches), "batch", "batches")} ${when}`);
 }
