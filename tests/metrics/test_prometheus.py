@@ -1,6 +1,6 @@
 from prometheus_client.parser import text_string_to_metric_families
 
-from duetime.metrics.meter import Meter
+from duetime.metrics.meter import MAX_UNSORTED, Meter
 from duetime.metrics.prometheus import render
 from duetime.metrics.report import MAX_RETIRED_METERS, Report
 
@@ -30,6 +30,15 @@ def test_workers_reports_add_up_into_cumulative_buckets():
     assert found["duetime_latency_seconds_sum", None, None] == 60.005
     assert found["duetime_stage_seconds_sum", None, "reply"] == 60.005 / 4
     assert found["duetime_queue_depth", None, None] == 9
+
+
+def test_no_answer_is_lost_between_sortings():
+    meter, total = Meter(), Meter()
+    for number in range(2 * MAX_UNSORTED + 7):
+        meter.answered("on_time", 1, number, 0, number)
+        meter.ran(1, 1, 1)
+    total.add(meter)
+    assert total.queue.count == number + 1 and total.queue.sum == sum(range(number + 1))
 
 
 def test_a_models_name_stays_one_label():

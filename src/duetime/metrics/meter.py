@@ -7,8 +7,12 @@ would cost a small model a fifth of its rate.
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from duetime import errors
+import numpy as np
 
+from duetime import errors
+from duetime.tensors import Tensor
+
+MAX_UNSORTED = 512  # answers
 OUTCOMES = ("on_time", "degraded", "late", "refused", "expired", "blocked", "invalid", "cancelled", "failed")
 SHADOW_RESULTS = ("agreed", "disagreed", "failed", "skipped")
 
@@ -41,6 +45,11 @@ class Histogram:
         self.counts[bisect_left(self.bounds, value)] += 1
         self.sum += value
 
+    def observe_all(self, values: Tensor) -> None:
+        for bucket, count in enumerate(np.bincount(np.searchsorted(self.bounds, values)).tolist()):
+            self.counts[bucket] += count
+        self.sum += int(values.sum())
+
     def add(self, other: "Histogram") -> None:
         self.counts = [ours + theirs for ours, theirs in zip(self.counts, other.counts, strict=True)]
         self.sum += other.sum
@@ -53,36 +62,31 @@ class Meter:
         self.rows = 0  # of answered requests
         self.unanswered_ns = 0  # from arrival to outcome, summed over requests that got no answer
         self.hopeless = 0  # refusals that more workers would not have avoided
-        # Answered requests, by stage.
+        # Answered requests, by stage. These lag, so read them from a meter to which this one was added.
         self.queue, self.run, self.reply, self.total = (Histogram(TIME_BOUNDS_NS) for _ in range(4))
         self.batch_rows = Histogram(ROW_BOUNDS)
         self.percent_of_estimate = Histogram(PERCENT_BOUNDS)
+        self._unsorted: list[int] = []
 
     def answered(self, outcome: str, rows: int, queue_ns: int, run_ns: int, total_ns: int) -> None:
-        # Hot path: `observe` is written out, since four more calls would double the cost.
+        # Hot path: sorting the times into histograms is left for later, when NumPy does hundreds at once.
         self.outcomes[outcome] += 1
         self.rows += rows
-        reply_ns = total_ns - queue_ns - run_ns
-        queue, run, reply, total = self.queue, self.run, self.reply, self.total
-        queue.counts[bisect_left(TIME_BOUNDS_NS, queue_ns)] += 1
-        queue.sum += queue_ns
-        run.counts[bisect_left(TIME_BOUNDS_NS, run_ns)] += 1
-        run.sum += run_ns
-        reply.counts[bisect_left(TIME_BOUNDS_NS, reply_ns)] += 1
-        reply.sum += reply_ns
-        total.counts[bisect_left(TIME_BOUNDS_NS, total_ns)] += 1
-        total.sum += total_ns
+        self._unsorted += (queue_ns, run_ns, total_ns)
 
     def unanswered(self, outcome: str, total_ns: int) -> None:
         self.outcomes[outcome] += 1
         self.unanswered_ns += total_ns
 
     def ran(self, rows: int, took_ns: int, estimate_ns: int) -> None:
+        if len(self._unsorted) >= 3 * MAX_UNSORTED:
+            self._sort()
         self.batch_rows.observe(rows)
         if estimate_ns:
             self.percent_of_estimate.observe(100 * took_ns // estimate_ns)
 
     def add(self, other: "Meter") -> None:
+        other._sort()
         for name, theirs in vars(other).items():
             ours = getattr(self, name)
             if isinstance(ours, Histogram):
@@ -92,3 +96,12 @@ class Meter:
                     ours[key] += count
             else:
                 setattr(self, name, ours + theirs)
+
+    def _sort(self) -> None:
+        if self._unsorted:
+            queue, run, total = np.array(self._unsorted, np.int64).reshape(-1, 3).T
+            self._unsorted.clear()
+            self.queue.observe_all(queue)
+            self.run.observe_all(run)
+            self.reply.observe_all(total - queue - run)
+            self.total.observe_all(total)
