@@ -6,8 +6,11 @@ each costs about five times the processor time. The binding is not a public inte
 against a real client, and `GrpcServer` turns a mismatch into an error at start-up.
 """
 
+import contextlib
 import importlib
 import os
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 # Both are read once, as grpcio loads.
@@ -16,3 +19,19 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # every child of a node 
 
 grpc: Any = importlib.import_module("grpc")
 core: Any = importlib.import_module("grpc._cython.cygrpc")
+
+
+@contextlib.contextmanager
+def threads_that_wait_their_turn() -> Iterator[None]:
+    """Threads that start within this do not push others off a core when they wake.
+
+    Every reply wakes gRPC's threads. If they displaced the event loop each time, it would lose a third of
+    its rate to the switches.
+    """
+    with contextlib.ExitStack() as stack:
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):  # a sandbox may forbid it
+                if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                    stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield

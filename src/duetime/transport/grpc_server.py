@@ -12,12 +12,13 @@ from typing import Any
 from duetime.config.settings import ServerSettings
 from duetime.errors import Failed, Refused, RequestError, SetupError, Unavailable, one_line
 from duetime.transport.grpc_call import Rpc
-from duetime.transport.grpc_core import core, grpc
+from duetime.transport.grpc_core import core, grpc, threads_that_wait_their_turn
 
 log = logging.getLogger(__name__)
 
 MAX_CALLS = 16384  # open at once, on all connections together
 ACCEPT_AHEAD = 64  # calls that the core can hand over without waiting for Python
+TAKE_AT_ONCE = 64
 CLOSE_GRACE_S = 0.5  # for clients to read their last replies and hang up
 
 Handler = Callable[[Rpc, bytes | None], None]
@@ -47,13 +48,14 @@ class GrpcServer:
         self._loop = asyncio.get_running_loop()
         self._stopped = asyncio.Event()
         try:
-            self._listen(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+            with threads_that_wait_their_turn():
+                self._listen(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+                threading.Thread(target=self._poll, name="grpc", daemon=True).start()
         except (AttributeError, TypeError) as error:
             raise SetupError(
                 f"grpcio {grpc.__version__} does not work with this Duetime ({one_line(error)}); "
                 "upgrade Duetime, or run: pip install 'grpcio<=1.86.1'"
             ) from None
-        threading.Thread(target=self._poll, name="grpc", daemon=True).start()
 
     async def drain(self) -> None:
         """Return once every call now in hand is answered. New ones are still heard, to be told so."""
@@ -141,14 +143,17 @@ class GrpcServer:
                 self._inbox.clear()
 
     def _take(self) -> None:
-        self._woken = False
         inbox = self._inbox
-        for _ in range(len(inbox)):  # and no more, or a flood would keep the models from running
+        for _ in range(min(len(inbox), TAKE_AT_ONCE)):
             callback, event, arrival_ns = inbox.popleft()
             try:
                 callback(event, arrival_ns)
             except Exception:
                 log.exception("failed while handling a gRPC call")
+        self._woken = False
+        if inbox:  # after the dispatcher's turn, or what was admitted would age while the rest is read
+            self._woken = True
+            self._loop.call_soon(self._take)
 
     def _begin(self, rpc: Rpc, message: bytes | None) -> None:
         rpc.busy = True
