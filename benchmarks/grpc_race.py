@@ -15,7 +15,7 @@ from benchmarks.servers import Duetime, Setting
 
 ROUNDS_SHARE = 1 / 3
 OWN = Duetime(grpc=True)
-OWN_IN_FLIGHT = (1, 16, 32, 64, 128)  # more would wait past the deadline, which only Duetime has
+OWN_IN_FLIGHT = (1, 32, 64, 128, 256)  # more would wait past the deadline, which only Duetime has
 
 
 def grpc_race(options: Options) -> Result:
