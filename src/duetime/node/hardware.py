@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from time import monotonic_ns, thread_time_ns
 
 from duetime.metrics.load import LOOP, Load, LoadWindow
+from duetime.serving.courtesy import Courtesy
 from duetime.serving.dispatcher import Dispatcher
 from duetime.serving.version import Version
 from duetime.transport.arrivals import Arrivals
@@ -39,6 +40,9 @@ class Hardware:
         if gpu not in self._dispatchers:
             self._dispatchers[gpu] = Dispatcher(1, self._arrivals, f"gpu{gpu}")
         return self._dispatchers[gpu]
+
+    def courtesy(self) -> Courtesy:
+        return Courtesy(list(self._dispatchers.values()))
 
     def sample(self, versions: Iterable[Version]) -> None:
         """Call this about once a second, on the event loop's thread."""

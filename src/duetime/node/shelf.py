@@ -96,11 +96,11 @@ class Shelf:
             del self._loading[order.ticket]
 
     async def _load_beside_the_rest(self, order: Order) -> Receipt:
-        found, share, runs = order.found, self._hardware.share, self._count_runs()
-        room = Room(share.cores, order.rivals, share.gpus, self._cache)
+        found, share = order.found, self._hardware.share
+        room = Room(share.cores, order.rivals, share.gpus, self._cache, self._hardware.courtesy())
         loaded = await in_thread(lambda: load_instances(found, order.path, room))
         earlier = [each for each in self._held.values() if each.found.name == found.name]
-        if self._count_runs() != runs:
+        if room.courtesy.met_traffic:
             expected_ns = min((each.instances[0].warm_up_ns for each in earlier), default=NEVER)
             for instance in loaded:
                 instance.profile.allow_for_traffic(expected_ns)
@@ -115,9 +115,6 @@ class Shelf:
             version.witness = witness
         self._apply(found.name)
         return Receipt(description, too_slow(loaded[0]), unproven_because, witness is not None)
-
-    def _count_runs(self) -> int:
-        return sum(meter.batch_rows.sum for meter in self._counts.meters.values())
 
     def _apply(self, name: str) -> None:
         arrangement = self._arrangements.get(name)

@@ -43,6 +43,7 @@ class Dispatcher:
     ) -> None:
         self.name = name
         self.inline_ns = 0  # spent on runs that held the event loop
+        self.finished_ns = -NEVER  # of the latest run
         self._core_ns = 0  # of finished runs
         self._shares_core_with_loop = shares_core_with_loop
         self.cores = cores
@@ -155,7 +156,7 @@ class Dispatcher:
         try:
             tenant.deliver(batch, results, ended_ns, inline=inline)
         finally:
-            now_ns = monotonic_ns()
+            self.finished_ns = now_ns = monotonic_ns()
             took_ns = now_ns - batch.started_ns
             self._core_ns += took_ns * batch.workload.cores
             self.inline_ns += took_ns * inline

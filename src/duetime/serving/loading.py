@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from duetime.errors import RequestError, SetupError
 from duetime.runtimes.declared import apply_declared
 from duetime.runtimes.runtime import Runtime
 from duetime.runtimes.sources import FoundModel
+from duetime.scheduling.work import NEVER
 from duetime.serving import warmup
+from duetime.serving.courtesy import Courtesy
 from duetime.serving.padding import Padding
 from duetime.serving.refit import refit
 from duetime.tensors import Tensors
@@ -26,6 +28,7 @@ class Room:
     """The versions, of all models, that share the cores. This one is among them."""
     gpus: Sequence[int]
     cache: Path | None
+    courtesy: Courtesy
 
 
 @dataclass(frozen=True)
@@ -41,24 +44,21 @@ class LoadedModel:
 def load_instances(found: FoundModel, path: Path, room: Room) -> list[LoadedModel]:
     """As many as the settings ask for, but no more than could run at once."""
     settings = found.settings
-    gpus = [gpu for gpu in room.gpus if gpu in settings.gpus or not settings.gpus]
+    gpus: list[int | None] = [gpu for gpu in room.gpus if gpu in settings.gpus or not settings.gpus]
+    gpus = gpus or [None]
     threads = min(settings.threads or max(room.cores // (room.rivals * settings.instances), 1), room.cores)
     instances: list[LoadedModel] = []
     try:
-        instances.append(first := _load(found, path, threads, gpus[0] if gpus else None, room.cache))
+        instances.append(first := _load(found, path, threads, gpus[0], room))
         if first.runtime.on_gpu:
             for gpu in gpus[1 : settings.instances]:
-                instances.append(_load(found, path, threads, gpu, room.cache))
+                instances.append(_load(found, path, threads, gpu, room))
             return instances
-        on_cpu = replace(found, settings=replace(settings, device="cpu")) if gpus else found
         if _is_small(first) and threads > 1 and settings.threads is None:
             threads = 1  # waking helper threads would cost it more than they save
             instances.pop().runtime.close()
         while len(instances) < min(settings.instances, room.cores // threads):
-            like = on_cpu if first.runtime.platform != "python" else found  # no need to try the GPU again
-            instances.append(
-                replace(_load(like, path, threads, gpus[0] if gpus else None, room.cache), found=found)
-            )
+            instances.append(_load(found, path, threads, gpus[0], room))
     except BaseException as error:
         for instance in instances:
             instance.runtime.close()
@@ -83,16 +83,15 @@ def why_unproven(loaded: LoadedModel, witness: Tensors | None) -> str | None:
 
 
 def _is_small(loaded: LoadedModel) -> bool:
-    profile = loaded.profile
-    return loaded.runtime.may_run_inline and 1 in profile.timings_ns and profile.median_ns(1) < SMALL_RUN_NS
+    return loaded.runtime.may_run_inline and min(loaded.profile.timings_ns.get(1, [NEVER])) < SMALL_RUN_NS
 
 
-def _load(found: FoundModel, path: Path, threads: int, gpu: int | None, cache: Path | None) -> LoadedModel:
-    runtime, settings = _open(found, path, threads, gpu, cache), found.settings
+def _load(found: FoundModel, path: Path, threads: int, gpu: int | None, room: Room) -> LoadedModel:
+    runtime, settings = _open(found, path, threads, gpu, room.cache), found.settings
     try:
         runtime = apply_declared(runtime, found.declared)
         padding = Padding(found.name, runtime.signature, settings) if settings.pad_to_multiple > 1 else None
-        profile = warmup.WarmUp(runtime, settings, time.monotonic_ns() + warmup.LIMIT_NS).run()
+        profile = warmup.WarmUp(runtime, settings, time.monotonic_ns() + warmup.LIMIT_NS, room.courtesy).run()
     except BaseException:
         runtime.close()
         raise

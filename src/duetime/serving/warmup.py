@@ -10,6 +10,7 @@ from duetime.errors import RequestError
 from duetime.runtimes.runtime import Runtime
 from duetime.serving import made_up
 from duetime.serving.batching import stack
+from duetime.serving.courtesy import Courtesy
 from duetime.serving.independence import dependence, lacks_batch_axis, unbatched_output
 from duetime.tensors import Tensors
 
@@ -48,7 +49,10 @@ class _OutOfTime(Exception):
 
 
 class WarmUp:
-    def __init__(self, runtime: Runtime, settings: ModelSettings, ends_ns: int) -> None:
+    def __init__(
+        self, runtime: Runtime, settings: ModelSettings, ends_ns: int, courtesy: Courtesy | None = None
+    ) -> None:
+        self._courtesy = courtesy or Courtesy([])
         self._runtime = runtime
         self._settings = settings
         self._ends_ns = ends_ns
@@ -83,6 +87,7 @@ class WarmUp:
         self._profile.independent, self._profile.unbatched_because = False, reason
 
     def _run(self, inputs: Tensors) -> Tensors:
+        self._courtesy.wait_for_lull()
         left_ns = self._ends_ns - time.monotonic_ns()
         if left_ns <= 0 or not self._runtime.wait_ready(left_ns / 1e9):
             raise _OutOfTime
@@ -142,7 +147,7 @@ class WarmUp:
     def _time_batches(self, sample: Tensors) -> None:
         row_elements = sum(tensor.size for tensor in sample.values())
         most = min(self._settings.max_batch, made_up.MAX_ELEMENTS // max(row_elements, 1))
-        long_ns = self._settings.budget_ns or LONG_RUN_NS
+        long_ns = min(self._settings.budget_ns or LONG_RUN_NS, self._courtesy.long_run_ns())
         rows = 1
         while rows < most and (rows == 1 or self._profile.median_ns(rows) < long_ns):
             rows = min(2 * rows, most)
