@@ -78,5 +78,9 @@ def quoted(text: str | bytes, limit: int = 80) -> str:
 
 def one_line(error: BaseException, limit: int = 500) -> str:
     """A foreign exception's message, on one line of bounded length."""
-    text = " ".join(str(error).split()) or type(error).__name__
-    return text.encode(errors="replace").decode()[:limit]
+    return encodable(" ".join(str(error).split()) or type(error).__name__)[:limit]
+
+
+def encodable(text: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, and that no reply could carry."""
+    return text.encode(errors="replace").decode()

@@ -1,5 +1,6 @@
 """Keys, TLS and the Unix socket over HTTP."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -139,6 +140,17 @@ def test_tls(folder, workers):
             assert exchange(connection, INFER, headers=headers)[1]["outputs"][0]["data"] == [10] * 4
         assert exchange(connection, INFER, "", {"Content-Length": "999999999"})[0] == 413
         assert "ready on https://" in node.stdout and "Traceback" not in node.stderr
+
+
+def test_connections_that_never_shake_hands_count_against_the_limit(folder):
+    (folder / "few.toml").write_text(
+        'server = { max_connections = 1, tls_cert = "ours.crt", tls_key = "ours.key" }'
+    )
+    with serving("--config", folder / "few.toml") as node, contextlib.ExitStack() as stack:
+        silent = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", node.port), 30)) for _ in range(150)
+        ]
+        assert silent[-1].recv(1) == b""
 
 
 @pytest.mark.parametrize("workers", [1, 2])

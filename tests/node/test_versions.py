@@ -1,6 +1,8 @@
 """A watched repository on a real node. Every case runs on one worker and on two."""
 
+import os
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -156,6 +158,47 @@ def test_a_slow_load_disturbs_neither_its_neighbour_nor_readiness(node, folder, 
     wait_for(lambda: factor_of(node, folder.name) == 20)
 
 
+def test_a_load_that_hangs_holds_up_no_later_change(node, folder, write, tmp_path):
+    scaler(folder / "1/model.onnx", 10)
+    until_state(node, folder, "1", "READY")
+    (tmp_path / "hold-load").touch()
+    write(folder / "2/model.py", 'return {"y": x * 20}')
+    until_state(node, folder, "2", "LOADING")
+    scaler(folder / "3/model.onnx", 30)
+    until_state(node, folder, "3", "READY")
+    write(folder / "4/model.py", 'return {"y": x * 40}')
+    until_state(node, folder, "4", "LOADING")
+    assert node.post(f"/v2/repository/models/{folder.name}/unload").status == 200
+    (tmp_path / "hold-load").unlink()
+    assert node.infer(folder.name, X).status == 404
+
+
+def test_a_broken_version_stops_counting_against_a_model_once_a_later_one_serves(node, folder):
+    python_model(folder / "1/model.onnx", "junk")
+    until_state(node, folder, "1", "UNAVAILABLE", "not an ONNX model")
+    series = f'duetime_model_ready{{model="{folder.name}",version="1"}}'.encode()
+    assert series + b" 0" in node.get("/metrics").body
+    scaler(folder / "2/model.onnx", 20)
+    until_state(node, folder, "2", "READY")
+    assert series not in node.get("/metrics").body
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_a_name_that_is_not_utf_8_can_be_reported(node, folder):
+    python_model(folder / "1" / os.fsdecode(b"caf\xe9.txt"), "")
+    reply = node.post(f"/v2/repository/models/{folder.name}/load")
+    assert reply.status == 400 and "caf?.txt" in reply.json["error"]
+    until_state(node, folder, "1", "UNAVAILABLE", "caf?.txt")
+
+
+def test_an_older_version_that_replaces_nothing_need_not_warm_up(node, folder, write):
+    write(folder / "1/model.py", PICKY + 'return {"y": x}')
+    scaler(folder / "2/model.onnx", 20)
+    (folder / "duetime.toml").write_text('versions = "all"')
+    until_state(node, folder, "1", "READY")
+    until_state(node, folder, "2", "READY")
+
+
 def test_an_unloaded_model_stays_so_until_it_is_asked_for(node, folder):
     route = f"/v2/repository/models/{folder.name}"
     scaler(folder / "1/model.onnx", 10)
@@ -163,6 +206,8 @@ def test_an_unloaded_model_stays_so_until_it_is_asked_for(node, folder):
     assert {factor_of(node, folder.name) for _ in range(6)} == {10}
     assert node.post(f"{route}/unload").status == 200
     assert {node.infer(folder.name, X).status for _ in range(6)} == {404}
+    shutil.rmtree(folder)
+    wait_for(lambda: (folder.name, "1") not in node.index())
     scaler(folder / "2/model.onnx", 20)
     until_state(node, folder, "2", "UNAVAILABLE", "unloaded")
     assert node.get("/v2/health/ready").status == 200

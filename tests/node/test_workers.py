@@ -132,11 +132,25 @@ def test_a_version_that_kills_its_worker_costs_only_that_one(node, root):
     assert len(before & set(node.children())) == 1 and factor_of(node, "m") == 10
 
 
-def test_a_restarted_worker_does_not_serve_another_file_than_the_rest(tmp_path):
+def test_such_a_version_copied_over_the_good_one_is_not_tried_again_by_the_replacement(node, root):
+    before = set(node.children())
+    python_model(root / "who/1/model.py", "import os; os.kill(os.getppid(), 9)")
+    wait_for(lambda: "a worker died while it was loading" in node.stderr)
+    wait_for(lambda: "loading in a restarted worker" in node.get("/v2/health/ready").json["error"])
+    (survivor,) = before & set(node.children())
+    assert {node.infer("who", QUICK).output("worker")[0] for _ in range(10)} == {survivor}
+    python_model(root / "who/1/model.py", WHO.format(gates=str(root)))
+    wait_for(lambda: is_ready(node))
+    assert node.metric("duetime_worker_restarts_total") == 1
+
+
+@pytest.mark.parametrize("killed", [1, 2])
+def test_a_restarted_worker_does_not_serve_another_file_than_the_rest(tmp_path, killed):
     with serving(scaler(tmp_path / "m.onnx", 10), "--workers", 2) as node:
         scaler(tmp_path / "m.onnx", 20)
-        os.kill(node.children()[0], signal.SIGKILL)
-        wait_for(lambda: node.metric("duetime_worker_restarts_total") and is_ready(node))
+        for worker in node.children()[:killed]:
+            os.kill(worker, signal.SIGKILL)
+        wait_for(lambda: node.metric("duetime_worker_restarts_total") == killed and is_ready(node))
         with contextlib.ExitStack() as stack:
             callers = [stack.enter_context(contextlib.closing(Caller(node))) for _ in range(4)]
             assert {caller.infer("m") for caller in callers} == {("1", 20)}

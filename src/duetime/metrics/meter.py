@@ -68,6 +68,11 @@ class Meter:
         self.percent_of_estimate = Histogram(PERCENT_BOUNDS)
         self._unsorted: list[int] = []
 
+    @property
+    def events(self) -> int:
+        """Rises whenever any figure does."""
+        return sum(self.outcomes.values()) + sum(self.shadow.values()) + self.batch_rows.count
+
     def answered(self, outcome: str, rows: int, queue_ns: int, run_ns: int, total_ns: int) -> None:
         # Hot path: sorting the times into histograms is left for later, when NumPy does hundreds at once.
         self.outcomes[outcome] += 1

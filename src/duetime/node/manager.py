@@ -4,16 +4,16 @@
 """
 
 import asyncio
+import contextlib
 import itertools
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 
-from duetime.errors import Invalid, NotFound, SetupError, one_line, quoted
+from duetime.errors import Invalid, NotFound, SetupError, Unavailable, encodable, one_line, quoted
 from duetime.metrics.report import Report
 from duetime.node.background import in_thread, spawn
 from duetime.node.logs import announce
-from duetime.node.model_state import ModelState
+from duetime.node.model_state import Attempt, ModelState
 from duetime.node.orders import Arrangement, Entry, Host, Order, Receipt, Troubles
 from duetime.runtimes.sources import FoundModel
 from duetime.serving.desired import Desired
@@ -25,11 +25,12 @@ MAX_LOADS = 4  # at once
 
 
 class Manager:
-    def __init__(self, host: Host, look_at: Callable[[str], Awaitable[None]]) -> None:
-        """`look_at` has the source call `want` for a model now, if it has changed."""
+    def __init__(self, host: Host, look_at: Callable[[str, bool], Awaitable[None]]) -> None:
+        """`look_at` has the source call `want` for a model now, if it has changed or must be taken anew."""
         self._host = host
         self._look_at = look_at
         self._models: dict[str, ModelState] = {}
+        self._unloaded: set[str] = set()  # this outlasts a model's folder
         self._tickets = itertools.count()
         self._turn = asyncio.Lock()
         self._loads = asyncio.Semaphore(MAX_LOADS)
@@ -39,7 +40,7 @@ class Manager:
         model = self._models.get(name)
         if desired is not None:
             before = model.desired if model else Desired(name)
-            model = self._models.setdefault(name, ModelState(desired))
+            model = self._models.setdefault(name, ModelState(desired, unloaded=name in self._unloaded))
             model.desired = desired
             for note in desired.notes:
                 if note not in before.notes:
@@ -62,13 +63,18 @@ class Manager:
     def stop(self) -> None:
         """Start no more loads."""
         self._stopped = True
+        for model in self._models.values():
+            model.end_attempt()
 
     async def load(self, name: str) -> None:
-        await self._look_at(name)
+        await self._look_at(name, True)
         model = self._known(name)
         model.unloaded = False
+        self._unloaded.discard(name)
         model.failed.clear()
         await asyncio.shield(self._converge(model))
+        if self._stopped:
+            raise Unavailable("the node is draining")
         if (fault := model.fault()) and not model.unloaded:
             kept = f"; version {model.stable} still serves" if model.stable else ""
             raise Invalid(f"model {name!r} did not load: {fault}{kept}")
@@ -76,7 +82,11 @@ class Manager:
     async def unload(self, name: str) -> None:
         model = self._known(name)
         model.unloaded = True
+        self._unloaded.add(name)
         await asyncio.shield(self._converge(model))
+
+    async def refresh(self, name: str) -> None:
+        await self._look_at(name, False)
 
     async def index(self) -> list[Entry]:
         return [entry for _, model in sorted(self._models.items()) for entry in model.entries()]
@@ -87,7 +97,7 @@ class Manager:
         models = [model for model in self._models.values() if not (model.unloaded or model.removed)]
         if not self._started:
             troubles[""] = "the node is loading its models"
-        elif not any(model.loaded for model in models) and (broken := [m for m in models if not m.loading]):
+        elif not any(model.loaded for model in models) and (broken := [m for m in models if not m.attempt]):
             troubles[""] = f"no model is loaded: {broken[0].fault()}"
         return troubles
 
@@ -101,69 +111,86 @@ class Manager:
         return model
 
     def _converge(self, model: ModelState) -> asyncio.Task[None]:
+        model.changed.set()
         if model.task is None or model.task.done():
             model.task = spawn(self._take_steps(model))
         return model.task
 
     async def _take_steps(self, model: ModelState) -> None:
         """The desire may change during any wait, so this ends only on a step that changes nothing."""
-        name, is_new = model.desired.name, not model.loaded
+        name, is_unknown = model.desired.name, not model.loaded
         while True:
-            step = model.next_step()
-            model.take(step)
-            if is_new or model.arrangement() != model.arranged:
-                is_new = False
-                await self._arrange(model, model.arrangement())
-            elif step.load is not None and not self._stopped:
-                await self._load(model, step.load)
+            model.take(step := model.next_step())
+            model.changed.clear()
+            if step.load is not None and model.attempt is None and not self._stopped:
+                model.attempt = Attempt(step.load)
+                spawn(self._load_in_turn(model, model.attempt))
+            if is_unknown or model.arrangement() != model.arranged:
+                is_unknown = False
+                await self._arrange(model)
+            elif model.attempt is not None:
+                await model.changed.wait()
             elif model.removed:
                 await self._host.arrange(name, None)
                 if model.removed:
                     del self._models[name]
                     return
-                is_new = True
+                is_unknown = True
             else:
                 return
 
-    async def _arrange(self, model: ModelState, arrangement: Arrangement) -> None:
-        name, before = model.desired.name, model.arranged
+    async def _arrange(self, model: ModelState) -> None:
+        name, arrangement = model.desired.name, model.arrangement()
         await self._host.arrange(name, arrangement)
-        model.arranged = arrangement
+        before, model.arranged = model.arranged, arrangement
         if self._started and (summary := _summary(arrangement)) != _summary(before):
             log.info("model %r %s", name, summary)
 
-    async def _load(self, model: ModelState, found: FoundModel) -> None:
+    async def _load_in_turn(self, model: ModelState, attempt: Attempt) -> None:
+        """A load cannot be interrupted. One that is no longer wanted runs on, and the workers discard it."""
         async with self._loads:
             async with self._turn:
-                if self._stopped or model.next_step().load != found:
-                    return
-                loading = spawn(self._try_load(model, found))
-                await asyncio.wait([loading], timeout=TURN_S)
-            fault = await loading
-        if fault is not None:
-            model.failed[found.version] = (found, fault)
-            if (self._started or not model.desired.required) and not self._stopped:
-                log.error("version %s of model %r is not served: %s", found.version, found.name, fault)
+                loading = spawn(self._load(model, attempt))
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(attempt.over.wait(), TURN_S)
+            await loading
 
-    async def _try_load(self, model: ModelState, found: FoundModel) -> str | None:
+    async def _load(self, model: ModelState, attempt: Attempt) -> None:
+        found, receipt, fault = attempt.found, None, ""
         try:
-            order = Order(next(self._tickets), found, await in_thread(found.fetch), self._rivals())
-            await self._arrange(model, replace(model.arranged, incoming=order))
-            receipt = await self._host.load(order)
-            if model.loaded:
-                await _check_fit_to_replace(found, receipt)
+            receipt = await self._order(model, attempt)
         except SetupError as error:
-            return str(error)
+            fault = encodable(str(error))
         except Exception as error:
             log.exception("failed while loading model %r", found.name)
-            return f"the server failed while loading it: {one_line(error)}"
-        model.loaded[found.version] = order
+            fault = f"the server failed while loading it: {one_line(error)}"
+        if model.attempt is not attempt:
+            return
+        model.end_attempt()
+        if receipt is None or attempt.order is None:
+            model.failed[found.version] = (found, fault)
+            if self._started or not model.desired.required:
+                log.error("version %s of model %r is not served: %s", found.version, found.name, fault)
+            return
+        model.loaded[found.version] = attempt.order
         model.failed.pop(found.version, None)
         if not self._started:
             announce(receipt.description + "\n")
         if receipt.warning:
             log.warning("%s", receipt.warning)
-        return None
+
+    async def _order(self, model: ModelState, attempt: Attempt) -> Receipt | None:
+        """None if the attempt was given up before it began."""
+        found = attempt.found
+        path = None if attempt.over.is_set() else await in_thread(found.fetch)
+        if path is None or attempt.over.is_set():
+            return None
+        attempt.order = Order(next(self._tickets), found, path, self._rivals())
+        await self._arrange(model)
+        receipt = await self._host.load(attempt.order)
+        if model.would_take_over(found):
+            await _check_fit_to_replace(found, receipt)
+        return receipt
 
     def _rivals(self) -> int:
         desires = [model.desired for model in self._models.values() if not (model.unloaded or model.removed)]

@@ -11,6 +11,17 @@ from duetime.serving.traffic import shares
 
 
 @dataclass
+class Attempt:
+    """To load one version."""
+
+    found: FoundModel
+    order: Order | None = None
+    """Once its turn has come."""
+    over: asyncio.Event = field(default_factory=asyncio.Event)
+    """It has ended, or is no longer wanted."""
+
+
+@dataclass
 class ModelState:
     desired: Desired
     removed: bool = False
@@ -18,24 +29,35 @@ class ModelState:
     unloaded: bool = False
     """By request, until a request to load it."""
     loaded: dict[str, Order] = field(default_factory=dict)
-    loading: FoundModel | None = None
+    attempt: Attempt | None = None
     failed: dict[str, tuple[FoundModel, str]] = field(default_factory=dict)
     stable: str | None = None
     traffic: Traffic = field(default_factory=Traffic)
     arranged: Arrangement = field(default_factory=Arrangement)
     """The last that the workers took."""
     task: asyncio.Task[None] | None = None
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
 
-    def next_step(self) -> Step:
+    def next_step(self, *also_loaded: FoundModel) -> Step:
         if self.removed or self.unloaded:
             return Step(frozenset(), None)
         loaded = {version: order.found for version, order in self.loaded.items()}
+        loaded |= {found.version: found for found in also_loaded}
         failed = {version: found for version, (found, _) in self.failed.items()}
         return next_step(self.desired, loaded, failed, self.stable)
 
+    def would_take_over(self, found: FoundModel) -> bool:
+        """Whether it would get requests that a loaded version now gets."""
+        step = self.next_step(found)
+        displaces = found.version in self.loaded or not step.keep >= self.loaded.keys()
+        is_chosen = step.stable == found.version or found.version in self.desired.traffic.canary
+        return bool(self.loaded) and (displaces or is_chosen)
+
     def take(self, step: Step) -> None:
         self.loaded = {version: order for version, order in self.loaded.items() if version in step.keep}
-        self.stable, self.loading = step.stable, step.load
+        self.stable = step.stable
+        if self.attempt is not None and self.attempt.found != step.load:
+            self.end_attempt()
         if self.desired.problem is None:
             self.traffic = self.desired.traffic
             wanted = (*self.desired.candidates, *self.desired.trials)
@@ -43,11 +65,17 @@ class ModelState:
                 version: failure for version, failure in self.failed.items() if failure[0] in wanted
             }
 
-    def arrangement(self, incoming: Order | None = None) -> Arrangement:
-        serving = tuple(self.loaded.values())
+    def end_attempt(self) -> None:
+        if self.attempt is not None:
+            self.attempt.over.set()
+        self.attempt = None
+        self.changed.set()
+
+    def arrangement(self) -> Arrangement:
+        serving, incoming = tuple(self.loaded.values()), self.attempt.order if self.attempt else None
         if self.unloaded or self.removed:
             return Arrangement(absent_because="is unloaded; send it a load request", unloaded=True)
-        if self.stable is not None or self.loading is not None:
+        if self.stable is not None or self.attempt is not None:
             return Arrangement(serving, incoming, self.stable, self.traffic)
         return Arrangement(serving, incoming, None, self.traffic, f"did not load: {self.fault()}")
 
@@ -76,10 +104,20 @@ class ModelState:
                 )
             elif self.unloaded:
                 entries.append(Entry(name, version, "UNAVAILABLE", "unloaded", wanted=False))
-            elif version in self.loaded or (self.loading is not None and self.loading.version == version):
+            elif version in self.loaded or (
+                self.attempt is not None and self.attempt.found.version == version
+            ):
                 entries.append(Entry(name, version, "LOADING"))
             else:
                 entries.append(
-                    Entry(name, version, "UNAVAILABLE", failure or "unloaded", wanted=bool(failure))
+                    Entry(
+                        name, version, "UNAVAILABLE", failure or "unloaded", wanted=self._is_missed(version)
+                    )
                 )
         return entries or [Entry(name, "", "UNAVAILABLE", self.fault() or "unloaded")]
+
+    def _is_missed(self, version: str) -> bool:
+        """A broken version no longer matters once enough later ones serve."""
+        candidates = [found.version for found in self.desired.candidates]
+        later = candidates[: candidates.index(version)] if version in candidates else []
+        return version in self.failed and len(self.loaded.keys() & later) < max(self.desired.count, 1)

@@ -82,6 +82,9 @@ class Control(Protocol):
 
     async def unload(self, name: str) -> None: ...
 
+    async def refresh(self, name: str) -> None:
+        """The model's files have changed, even if nothing watches them. This does not wait for a load."""
+
     async def index(self) -> list[Entry]: ...
 
     async def troubles(self) -> Troubles: ...

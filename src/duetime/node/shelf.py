@@ -56,7 +56,7 @@ class Shelf:
             self._arrangements[name] = arrangement
         self._apply(name)
 
-    async def catch_up(self, reload: Callable[[str], Awaitable[None]], tried: asyncio.Event) -> None:
+    async def catch_up(self, refresh: Callable[[str], Awaitable[None]], tried: asyncio.Event) -> None:
         """Load what the node was serving before this worker started. `tried` is set after one try at each."""
         pause_s = FIRST_RETRY_S
         while missing := self._missing():
@@ -67,7 +67,7 @@ class Shelf:
                 try:
                     # To serve what is there now, this worker would differ from the others.
                     if await in_thread(order.found.has_changed):
-                        await reload(order.found.name)
+                        await refresh(order.found.name)
                     else:
                         await self.load(order)
                 except Exception as error:
@@ -133,4 +133,6 @@ class Shelf:
         await version.retire()
         await in_thread(version.close)
         self._retiring.discard(version)
+        meters, key = self._counts.meters, (version.found.name, version.found.version)
+        meters[key] = meters.pop(key)  # now the last to be forgotten
         self._counts.forget_oldest({(each.found.name, each.found.version) for each in self.versions})

@@ -36,13 +36,18 @@ class Watcher:
         if watch and self._repository.has_folders:
             threading.Thread(target=self._poll, name="watch", daemon=True).start()
 
-    async def look_at(self, name: str) -> None:
+    async def look_at(self, name: str, anew: bool) -> None:
         """Take one model as it stands now, settled or not, and leave the others."""
         async with self._one_thread:
-            await in_thread(lambda: self._scan(name.__eq__, renew=name))
+            await in_thread(lambda: self._look_at(name, anew))
 
     def stop(self) -> None:
         self._stopped.set()
+
+    def _look_at(self, name: str, anew: bool) -> None:
+        with self._scanning:
+            self._repository.read_again(name, anew=anew)
+        self._scan(name.__eq__)
 
     def _poll(self) -> None:
         while not self._stopped.wait(POLL_S):
@@ -52,11 +57,9 @@ class Watcher:
                 if not self._stopped.is_set():
                     log.exception("failed while watching the models' folders")
 
-    def _scan(self, chosen: Callable[[str], bool] | None, renew: str | None = None) -> None:
+    def _scan(self, chosen: Callable[[str], bool] | None) -> None:
         """Publish the changes of the chosen models; or, with no choice, those that have settled."""
         with self._scanning:
-            if renew is not None:
-                self._repository.renew(renew)
             before, self._seen = self._seen, self._repository.scan()
             for name in {**self._seen, **self._published}:
                 desired = self._seen.get(name)

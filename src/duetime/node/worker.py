@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from duetime.config.settings import ServerSettings
-from duetime.metrics.report import Report
+from duetime.metrics.report import Report, VersionKey
 from duetime.node.access import Access
 from duetime.node.background import spawn
 from duetime.node.banner import Banner
@@ -51,6 +51,7 @@ class Worker:
         self._arrivals = Arrivals(asyncio.get_running_loop().call_soon)
         self._hardware = Hardware(setup.share, self._arrivals)
         self._counts = Report()
+        self._reported: dict[VersionKey, int] = {}
         self._catalog = Catalog()
         self._banner = Banner(setup.settings, setup.addresses)
         self._shelf = Shelf(self._catalog, self._hardware, self._counts, self._banner, setup.settings.cache)
@@ -71,7 +72,7 @@ class Worker:
         """gRPC waits for the models that the node already serves, as other workers can take its calls."""
         for listener in listeners:
             await self.http.accept_from(listener)
-        spawn(self._shelf.catch_up(self._endpoints.control.load, tried := asyncio.Event()))
+        spawn(self._shelf.catch_up(self._endpoints.control.refresh, tried := asyncio.Event()))
         await tried.wait()
         addresses = self._setup.addresses
         if addresses.grpc_port is not None:
@@ -97,11 +98,16 @@ class Worker:
         return self._catalog.troubles() | ({"": "a worker is draining"} if draining else {})
 
     async def report(self) -> Report:
-        report = Report(loads={self._setup.share.worker: self._hardware.load(self.http.connections)})
+        report = self._gauges()
         report.add_counts(self._counts)
-        for version in self._shelf.versions:
-            key = (version.found.name, version.found.version)
-            report.queued[key] = report.queued.get(key, 0) + version.queued
+        return report
+
+    async def news(self) -> Report:
+        """A report with only the meters that have moved since the last, and those not copied."""
+        report, before = self._gauges(), self._reported
+        self._reported = {key: meter.events for key, meter in self._counts.meters.items()}
+        moved = (key for key, events in self._reported.items() if events != before.get(key))
+        report.meters, report.strays = {key: self._counts.meters[key] for key in moved}, self._counts.strays
         return report
 
     async def drain(self) -> None:
@@ -118,6 +124,13 @@ class Worker:
         self._shelf.close()
         if self._tracer is not None:
             self._tracer.close()
+
+    def _gauges(self) -> Report:
+        report = Report(loads={self._setup.share.worker: self._hardware.load(self.http.connections)})
+        for version in self._shelf.versions:
+            key = (version.found.name, version.found.version)
+            report.queued[key] = report.queued.get(key, 0) + version.queued
+        return report
 
     async def _sample(self) -> None:
         while True:

@@ -7,7 +7,7 @@ from typing import Any
 
 from duetime.config.load import read_model_file
 from duetime.config.settings import Source, Traffic
-from duetime.errors import SetupError
+from duetime.errors import SetupError, encodable
 from duetime.runtimes.sources import FoundModel, stamp_of
 from duetime.runtimes.triton_config import TritonConfig, read_triton_config
 from duetime.serving.desired import Desired
@@ -34,9 +34,9 @@ class ModelFolder:
         try:
             return self._read()
         except SetupError as error:
-            return Desired(self.name, problem=str(error))
+            return Desired(self.name, problem=encodable(str(error)))
         except OSError as error:
-            return Desired(self.name, problem=f"cannot read {error.filename}: {error.strerror}")
+            return Desired(self.name, problem=encodable(f"cannot read {error.filename}: {error.strerror}"))
 
     def _read(self) -> Desired:
         configuration = self._read_configuration()

@@ -22,6 +22,7 @@ class Repository:
         self._files: dict[str, tuple[Source, Desired]] = {}
         self._folders: dict[str, ModelFolder] = {}  # of every model that has one, as last seen
         self._roots: list[Source] = []
+        self._devices: dict[str, int] = {}  # of each root
         self._generations: Counter[str] = Counter()
         for source in sources:
             try:
@@ -44,10 +45,10 @@ class Repository:
                 desired[name] = replace(desired[name], notes=(*desired[name].notes, note))
         return desired
 
-    def renew(self, name: str) -> None:
-        """Ask for a single file to be loaded again. It may have neighbours that its stamp does not cover."""
+    def read_again(self, name: str, *, anew: bool) -> None:
+        """A single file is not watched. It may have neighbours that its stamp does not cover, hence `anew`."""
         if name in self._files:
-            self._generations[name] += 1
+            self._generations[name] += anew
             self._read_file(name, self._files[name][0])
 
     def _add(self, source: Source) -> None:
@@ -76,6 +77,7 @@ class Repository:
             for folder in folders:
                 self._add_folder(folder.name, folder, source)
             self._roots.append(source)
+            self._devices[location] = path.stat().st_dev
 
     def _add_folder(self, name: str, path: Path, source: Source) -> None:
         self._folders[self._claim(name, str(path))] = ModelFolder(name, path, source)
@@ -102,8 +104,12 @@ class Repository:
         """Follow the models that come and go. Returns a note for each name that is already taken."""
         try:
             folders = [entry for entry in _listing(Path(root.location)) if entry.is_dir()][:MAX_MODELS]
+            device = Path(root.location).stat().st_dev
         except OSError:
-            return {}  # as when a mount drops; its models stay, and each says that it cannot be read
+            return {}  # its models stay, and each says that it cannot be read
+        if not folders and device != self._devices.get(root.location):
+            return {}  # the same: a mount has dropped, and this is the folder beneath it
+        self._devices[root.location] = device
         present = {folder.name for folder in folders}
         for name, known in list(self._folders.items()):
             if known.source is root and name not in present:

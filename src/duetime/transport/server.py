@@ -35,6 +35,7 @@ class HttpServer:
         )
         self._sweeping = False
         self._servers: list[asyncio.Server] = []
+        self._tls_listeners: list[socket.socket] = []
         self._handshakes: set[asyncio.Task[None]] = set()
         self._tls: dict[str, Any] = {}
         if context := server_context(settings):
@@ -49,13 +50,20 @@ class HttpServer:
         return len(self._service.connections) + len(self._handshakes)
 
     async def accept_from(self, listener: socket.socket) -> None:
-        server = await self._loop.create_server(
-            self._connection, sock=listener, backlog=BACKLOG, **self._tls_for(listener)
-        )
-        self._servers.append(server)
+        if self._tls_for(listener):  # the loop's own server would hide connections until their handshakes end
+            listener.setblocking(False)
+            self._tls_listeners.append(listener)
+            self._loop.add_reader(listener, self._accept, listener)
+        else:
+            self._servers.append(
+                await self._loop.create_server(self._connection, sock=listener, backlog=BACKLOG)
+            )
 
     def adopt(self, accepted: socket.socket) -> None:
-        """Serve a connection that another process accepted."""
+        """Serve a connection that was accepted elsewhere."""
+        if self.connections >= self._service.max_connections + SPARE_DESCRIPTORS // 2:
+            accepted.close()  # too far over the limit to be told so
+            return
 
         async def adopt() -> None:
             try:
@@ -87,10 +95,21 @@ class HttpServer:
             await asyncio.sleep(0.01)
 
     def close(self) -> None:
+        while self._tls_listeners:
+            self._loop.remove_reader(self._tls_listeners.pop())
         for server in self._servers:
             server.close()
         for connection in list(self._service.connections):
             connection.close()
+
+    def _accept(self, listener: socket.socket) -> None:
+        try:
+            self.adopt(listener.accept()[0])
+        except (BlockingIOError, ConnectionError):
+            pass
+        except OSError:  # out of descriptors
+            self._loop.remove_reader(listener)
+            self._loop.call_later(SWEEP_S, self._loop.add_reader, listener, self._accept, listener)
 
     def _connection(self) -> Connection:
         return Connection(self._service)

@@ -60,6 +60,9 @@ class _Supervisor:
     async def unload(self, name: str) -> None:
         await self._link.call(Control.unload, name)
 
+    async def refresh(self, name: str) -> None:
+        await self._link.call(Control.refresh, name)
+
     async def index(self) -> list[Entry]:
         return await self._link.call(Control.index)
 

@@ -49,9 +49,6 @@ class Link(asyncio.Protocol):
             self._send(number, method.__name__, arguments)
         return reply
 
-    def close(self) -> None:
-        self._transport.abort()
-
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport  # type: ignore[assignment]
 

@@ -62,9 +62,9 @@ class Pool:
 
     async def load(self, order: Order) -> Receipt:
         await self._opened.wait()
-        while not any(worker.is_open for worker in self._workers.values()):
+        while not self._workers:
             await asyncio.sleep(FIRST_RETRY_S)
-        workers = [worker for worker in self._workers.values() if worker.is_open]
+        workers = sorted(self._workers.values(), key=lambda worker: worker.is_whole)  # risk the least useful
         first = workers[:1] if self._settled else workers  # at start-up there is nothing yet to protect
         try:
             receipts = await asyncio.gather(*(worker.link.call(Worker.load, order) for worker in first))
@@ -72,6 +72,8 @@ class Pool:
             raise SetupError(f"a worker died while it was loading {order.path}") from None
         # Workers may start meanwhile, and each of those must have it too before it serves.
         while rest := [worker for worker in self._workers.values() if worker not in first]:
+            if self._arrangements.get(order.found.name, Arrangement()).incoming != order:
+                break
             first += rest
             calls = (worker.link.call(Worker.load, order) for worker in rest)
             for result in await asyncio.gather(*calls, return_exceptions=True):
@@ -127,7 +129,7 @@ class Pool:
 
     def _chutes(self) -> list[Chute]:
         def rank(worker: WorkerProcess) -> tuple[bool, bool, int]:
-            return worker.is_slow, not worker.is_open or bool(worker.troubles), worker.chute.connections
+            return worker.is_slow, not worker.is_whole, worker.chute.connections
 
         return [worker.chute for worker in sorted(self._workers.values(), key=rank) if worker.has_spoken]
 
@@ -173,7 +175,8 @@ class Pool:
                 task.cancel()
             del self._workers[worker.index]
         self._departed.add_counts(worker.report)
-        self._departed.forget_oldest(worker.report.meters)
+        orders = (order for each in self._arrangements.values() for order in each.serving)
+        self._departed.forget_oldest({(order.found.name, order.found.version) for order in orders})
 
     async def _open(self, worker: WorkerProcess) -> None:
         try:

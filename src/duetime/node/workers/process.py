@@ -44,6 +44,10 @@ class WorkerProcess:
         self.chute = Chute(chute, door.take_back)
         self._setup = setup
 
+    @property
+    def is_whole(self) -> bool:
+        return self.is_open and not self.troubles
+
     async def connect(self) -> None:
         await self.link.connect(self._link_socket)
         await in_thread(self._send_setup)
@@ -55,7 +59,11 @@ class WorkerProcess:
 
     async def ask_report(self) -> None:
         with contextlib.suppress(Gone):
-            self.report = await self.link.call(Worker.report)
+            news = await self.link.call(Worker.news)
+            unmoved = {key: meter for key, meter in self.report.meters.items() if key not in news.meters}
+            news.meters = unmoved | news.meters
+            news.forget_oldest(news.queued)
+            self.report = news
 
     def terminate(self) -> None:
         self._process.send_signal(signal.SIGTERM)
