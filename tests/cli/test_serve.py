@@ -108,7 +108,7 @@ def test_the_printed_curl_line_works_in_a_shell(node, name):
         ("--max-batch 0", "--max-batch: expected a whole number"),
         ("--max-batch many", "--max-batch"),
         ("--dedline 20ms", "--deadline"),
-        pytest.param("--config gpu.toml", 'device = "gpu", but', marks=needs_no_gpu),
+        pytest.param("--config gpu.toml", 'device = "gpu"', marks=needs_no_gpu),
         pytest.param("--config python_gpu.toml", 'device = "gpu", but', marks=needs_no_gpu),
     ],
 )

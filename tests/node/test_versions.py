@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.models import python_model
+from tests.support.models import onnx_model, python_model
 from tests.support.node import serving, tensor, wait_for
 from tests.support.repository import X, factor_of, scaler, steady_traffic
 
@@ -156,6 +156,22 @@ def test_a_slow_load_disturbs_neither_its_neighbour_nor_readiness(node, folder, 
     assert factor_of(node, folder.name) == 10 and node.get("/v2/health/ready").status == 200
     (tmp_path / "hold-load").unlink()
     wait_for(lambda: factor_of(node, folder.name) == 20)
+
+
+def test_a_version_that_is_listed_but_absent_fails_a_load_request(node, folder):
+    scaler(folder / "1/model.onnx", 10)
+    until_state(node, folder, "1", "READY")
+    (folder / "duetime.toml").write_text("versions = [14]")
+    reply = node.post(f"/v2/repository/models/{folder.name}/load")
+    assert reply.status == 400 and "no version 14 yet; version 1 still serves" in reply.json["error"]
+    until_state(node, folder, "14", "UNAVAILABLE", "no version 14")
+
+
+def test_a_version_with_other_tensors_is_warned_of(node, folder):
+    scaler(folder / "1/model.onnx", 10)
+    until_state(node, folder, "1", "READY")
+    onnx_model(folder / "2/model.onnx", "g (float[N, 4] q) => (float[N, 4] y) { y = Neg(q) }")
+    wait_for(lambda: f"model {folder.name!r} differs from what served before in 'q', 'x'" in node.stderr)
 
 
 def test_a_load_that_hangs_holds_up_no_later_change(node, folder, write, tmp_path):

@@ -136,7 +136,7 @@ def test_such_a_version_copied_over_the_good_one_is_not_tried_again_by_the_repla
     before = set(node.children())
     python_model(root / "who/1/model.py", "import os; os.kill(os.getppid(), 9)")
     wait_for(lambda: "a worker died while it was loading" in node.stderr)
-    wait_for(lambda: "loading in a restarted worker" in node.get("/v2/health/ready").json["error"])
+    wait_for(lambda: "loaded in a restarted worker" in node.get("/v2/health/ready").json["error"])
     (survivor,) = before & set(node.children())
     assert {node.infer("who", QUICK).output("worker")[0] for _ in range(10)} == {survivor}
     python_model(root / "who/1/model.py", WHO.format(gates=str(root)))

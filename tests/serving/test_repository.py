@@ -1,3 +1,7 @@
+import os
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from duetime.config.settings import ModelSettings, Source
@@ -149,3 +153,28 @@ def test_a_name_that_is_taken_later_stays_with_its_first_model(tmp_path):
     doubler(tmp_path / "repository/score/5/model.onnx")
     desired = repository.scan()["score"]
     assert desired.candidates[0].version == "1" and "would both be served" in desired.notes[0]
+
+
+def test_a_mount_that_drops_keeps_its_models(tmp_path):
+    if not Path("/dev/shm").is_dir() or Path("/dev/shm").stat().st_dev == tmp_path.stat().st_dev:
+        pytest.skip("it needs a second file system")
+    doubler(tmp_path / "mounted/score/1/model.onnx")
+    (tmp_path / "models").symlink_to("mounted")
+    repository = Repository([Source(str(tmp_path / "models"), ModelSettings())])
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as beneath:
+        (tmp_path / "models").unlink()
+        (tmp_path / "models").symlink_to(beneath)
+        assert "cannot read" in repository.scan()["score"].problem
+
+
+def test_a_file_that_has_its_size_but_not_its_content_is_waited_for(tmp_path):
+    doubler(tmp_path / "1/model.onnx")
+    (found,), weights = desire(tmp_path).candidates, tmp_path / "1/weights"
+    weights.write_bytes(bytes(2**20))
+    assert not found.is_being_filled()
+    os.truncate(weights, 2**24)
+    if weights.stat().st_blocks * 512 >= 2**24:
+        pytest.skip("this file system has no sparse files")
+    assert found.is_being_filled()
+    os.utime(weights, (0, 0))
+    assert not found.is_being_filled()

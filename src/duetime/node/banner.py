@@ -13,6 +13,7 @@ from duetime.config.settings import ServerSettings
 from duetime.config.units import format_duration
 from duetime.serving.loading import LoadedModel
 from duetime.serving.made_up import plain_inputs
+from duetime.serving.version import Version
 from duetime.tensors import Tensor, TensorSpec
 from duetime.transport.listeners import Addresses
 
@@ -120,6 +121,22 @@ def too_slow(model: LoadedModel) -> str | None:
         f"model {model.found.name!r} cannot meet its deadline of {format_duration(budget_ns)}: "
         f"one request alone takes {format_duration(took_ns)}, so requests will be refused; "
         "allow longer, or use a faster model"
+    )
+
+
+def other_tensors(new: Version, old: Version) -> str | None:
+    """A warning, if a request that suits the old version cannot suit the new."""
+    ours, theirs = new.model.signature, old.model.signature
+
+    def kinds(specs: dict[str, TensorSpec]) -> set[tuple[str, str]]:
+        return {(spec.name, spec.datatype) for spec in specs.values()}
+
+    changed = (kinds(ours.inputs) ^ kinds(theirs.inputs)) | (kinds(theirs.outputs) - kinds(ours.outputs))
+    if not changed:
+        return None
+    return (
+        f"version {new.found.version} of model {new.found.name!r} differs from what served before in "
+        f"{', '.join(sorted({repr(name) for name, _ in changed}))}, so its callers may have to change"
     )
 
 

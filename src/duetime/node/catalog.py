@@ -45,7 +45,7 @@ class Model:
 
     def trouble(self) -> str | None:
         if len(self.versions) < len(self.arrangement.serving):
-            return f"model {self.name!r} is loading in a restarted worker"
+            return f"model {self.name!r} is not yet loaded in a restarted worker"
         taking_requests = (each for v, each in self.versions.items() if v != self.arrangement.traffic.shadow)
         return (
             None
@@ -72,7 +72,7 @@ class Catalog:
     def model(self, name: str) -> Model:
         model = self._models.get(name)
         if model is None:
-            served = sorted(name for name, each in self._models.items() if not each.arrangement.unloaded)
+            served = sorted(name for name, each in self._models.items() if each.versions)
             names = ", ".join(map(repr, served[:MAX_LISTED])) or "none"
             raise NotFound(f"no model {quoted(name)}; this node serves {names}")
         return model

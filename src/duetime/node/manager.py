@@ -72,10 +72,14 @@ class Manager:
         model.unloaded = False
         self._unloaded.discard(name)
         model.failed.clear()
-        await asyncio.shield(self._converge(model))
+        self._converge(model)
+        while model.task is not None and not model.task.done():
+            await asyncio.shield(model.task)
         if self._stopped:
             raise Unavailable("the node is draining")
-        if (fault := model.fault()) and not model.unloaded:
+        if model.unloaded or model.removed:
+            raise Invalid(f"model {name!r} was unloaded again before it had loaded")
+        if fault := model.fault():
             kept = f"; version {model.stable} still serves" if model.stable else ""
             raise Invalid(f"model {name!r} did not load: {fault}{kept}")
 
@@ -176,8 +180,8 @@ class Manager:
         model.failed.pop(found.version, None)
         if not self._started:
             announce(receipt.description + "\n")
-        if receipt.warning:
-            log.warning("%s", receipt.warning)
+        for warning in receipt.warnings:
+            log.warning("%s", warning)
 
     async def _order(self, model: ModelState, attempt: Attempt) -> Receipt | None:
         """None if the attempt was given up before it began."""

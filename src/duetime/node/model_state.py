@@ -85,6 +85,8 @@ class ModelState:
             return self.desired.problem
         if self.failed:
             return self.failed[max(self.failed, key=int)][1]
+        if self.desired.absent:
+            return next(iter(self.desired.absent.values()))
         return None if self.stable is not None else "none of its versions is set to take requests"
 
     def entries(self) -> list[Entry]:
@@ -93,7 +95,7 @@ class ModelState:
         share = shares(arranged.stable, arranged.traffic.canary, serving)
         known = {found.version for found in (*desired.candidates, *desired.trials)}
         entries = []
-        for version in sorted({*known, *serving, *self.failed}, key=int):
+        for version in sorted({*known, *serving, *self.failed, *desired.absent}, key=int):
             failure = desired.problem or (self.failed[version][1] if version in self.failed else None)
             if version in serving:
                 reason = f"an earlier copy still serves, because {failure}" if failure else ""
@@ -104,6 +106,8 @@ class ModelState:
                 )
             elif self.unloaded:
                 entries.append(Entry(name, version, "UNAVAILABLE", "unloaded", wanted=False))
+            elif version in desired.absent:
+                entries.append(Entry(name, version, "UNAVAILABLE", desired.absent[version]))
             elif version in self.loaded or (
                 self.attempt is not None and self.attempt.found.version == version
             ):

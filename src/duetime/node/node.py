@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def serve(settings: NodeSettings) -> None:
-    """Serve until SIGTERM or SIGINT."""
+    """Serve until a signal says to stop."""
     server = settings.server
     for variable in KEY_VARIABLES.values():
         os.environ.pop(variable, None)  # models have no need of them
@@ -64,7 +64,8 @@ def _warn_if_exposed(settings: ServerSettings, addresses: Addresses) -> None:
 async def _run(setups: list[WorkerSetup], repository: Repository, listeners: list[socket.socket]) -> None:
     settings = setups[0].settings
     signals: asyncio.Queue[None] = asyncio.Queue()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    for number in (signal.SIGTERM, signal.SIGINT, *([] if under_nohup else [signal.SIGHUP])):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
     host = Worker(setups[0]) if len(setups) == 1 else Pool(setups)
     watcher = Watcher(repository, lambda name, desired: manager.want(name, desired))

@@ -25,7 +25,7 @@ class Receipt:
     """A version is loaded, and waits to be given requests."""
 
     description: str
-    warning: str | None
+    warnings: tuple[str, ...]
     unproven_because: str | None
     """Why it has answered no input so far."""
     replaces_proven: bool

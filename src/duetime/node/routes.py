@@ -64,7 +64,9 @@ class Routes:
                         exchange, route.handle(self._endpoints, exchange.headers, exchange.body, *names)
                     )
                 return
-        raise NotFound(f"no route {quoted(exchange.target)}; requests go to /v2/models/NAME/infer")
+        raise NotFound(
+            f"no route {quoted(exchange.target)}; infer at /v2/models/NAME/infer, or see /openapi.json"
+        )
 
     def _infer(self, exchange: Exchange, name: str, pinned: str | None) -> None:
         endpoints, target = self._endpoints, exchange.target

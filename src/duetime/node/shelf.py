@@ -9,7 +9,7 @@ from duetime.errors import SetupError
 from duetime.metrics.meter import Meter
 from duetime.metrics.report import Report
 from duetime.node.background import in_thread, spawn
-from duetime.node.banner import Banner, too_slow
+from duetime.node.banner import Banner, other_tensors, too_slow
 from duetime.node.catalog import Catalog
 from duetime.node.hardware import Hardware
 from duetime.node.orders import Arrangement, Order, Receipt
@@ -60,7 +60,7 @@ class Shelf:
         """Load what the node was serving before this worker started. `tried` is set after one try at each."""
         pause_s = FIRST_RETRY_S
         while missing := self._missing():
-            failed = False
+            is_stuck = False
             for order in missing:
                 if order not in self._missing():
                     continue
@@ -72,11 +72,11 @@ class Shelf:
                         await self.load(order)
                 except Exception as error:
                     log.error("a restarted worker cannot serve model %r: %s", order.found.name, error)
-                failed |= order in self._missing()
-            if failed:
+                    pause_s = min(2 * pause_s, LAST_RETRY_S)
+                is_stuck |= order in self._missing()
+            if is_stuck:
                 tried.set()
                 await asyncio.sleep(pause_s)
-                pause_s = min(2 * pause_s, LAST_RETRY_S)
         tried.set()
 
     def close(self) -> None:
@@ -114,7 +114,8 @@ class Shelf:
         if version.witness is None and unproven_because is None:
             version.witness = witness
         self._apply(found.name)
-        return Receipt(description, too_slow(loaded[0]), unproven_because, witness is not None)
+        warnings = [too_slow(loaded[0]), *(other_tensors(version, each) for each in earlier[-1:])]
+        return Receipt(description, tuple(filter(None, warnings)), unproven_because, witness is not None)
 
     def _apply(self, name: str) -> None:
         arrangement = self._arrangements.get(name)

@@ -65,7 +65,13 @@ class Watcher:
                 desired = self._seen.get(name)
                 if desired == self._published.get(name):
                     continue
-                if chosen(name) if chosen else desired == before.get(name):
+                if chosen(name) if chosen else desired == before.get(name) and _is_whole(desired):
                     self._published.pop(name, None)
                     self._published |= {name: desired} if desired else {}
                     self._loop.call_soon_threadsafe(self._publish, name, desired)
+
+
+def _is_whole(desired: Desired | None) -> bool:
+    return desired is None or not any(
+        each.is_being_filled() for each in (*desired.candidates, *desired.trials)
+    )

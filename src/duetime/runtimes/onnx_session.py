@@ -48,7 +48,7 @@ def open_session(
         except Exception as error:
             cause = f"{provider} failed: {explain(error)}"
     if device == "gpu":
-        raise SetupError(f'{file.path} is set to device = "gpu", but {cause}')
+        raise SetupError(f'{file.path} is set to device = "gpu" (KIND_GPU in a config.pbtxt), but {cause}')
     opened = _open_on_cpu(file, threads, cache)
     if gpus:
         log.warning("%s runs on the CPU, because %s", file.path, cause)

@@ -3,6 +3,8 @@
 import contextlib
 import hashlib
 import os
+import stat
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -14,6 +16,7 @@ from duetime.runtimes import hugging_face
 from duetime.runtimes.declared import Declared
 
 MAX_STAMPED_ENTRIES = 2000  # of one version's folder, the shallowest first
+FILLING_S = 60  # a file with holes that is left alone for this long is meant to have them
 
 _MODEL_FILES = ("model.onnx", "model.py")
 _NOT_OF_THE_MODEL = ("__pycache__", ".log", "~")
@@ -48,6 +51,19 @@ class FoundModel:
 
     def has_changed(self) -> bool:
         return bool(self.stamp) and stamp_of(self.location) != self.stamp
+
+    def is_being_filled(self) -> bool:
+        """Some downloaders give a file its full size first. Weights would load like that, as zeros."""
+        return any(map(_has_fresh_hole, islice(_entries(self.location), MAX_STAMPED_ENTRIES)))
+
+
+def _has_fresh_hole(path: str) -> bool:
+    with contextlib.suppress(OSError):
+        status = Path(path).stat()
+        if stat.S_ISREG(status.st_mode) and 0 <= time.time() - status.st_mtime < FILLING_S:
+            with Path(path).open("rb", buffering=0) as file:
+                return os.lseek(file.fileno(), 0, os.SEEK_HOLE) < status.st_size
+    return False
 
 
 def stamp_of(location: str) -> str:

@@ -20,12 +20,14 @@ _EXAMPLE = '{"x": ("FP32", [-1, 4])}'
 
 class UserModel:
     def __init__(self, path: Path, source: bytes) -> None:
+        if b"class TritonPythonModel" in source and b"class Model" not in source:  # it would not even import
+            raise SetupError(
+                f"{path} is for Triton's Python backend, which is not supported; "
+                "rewrite it as a class Model, with inputs, outputs and predict"
+            )
         module = _import(path, source)
         if not isinstance(getattr(module, "Model", None), type):
-            triton = (
-                "; Triton's Python backend is not supported" if hasattr(module, "TritonPythonModel") else ""
-            )
-            raise SetupError(f"{path} has no class Model, with inputs, outputs and predict{triton}")
+            raise SetupError(f"{path} has no class Model, with inputs, outputs and predict")
         self._model = module.Model()
         _check_predict(getattr(self._model, "predict", None), path)
         self.signature = Signature(_specs(self._model, "inputs", path), _specs(self._model, "outputs", path))

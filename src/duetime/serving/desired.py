@@ -25,6 +25,8 @@ class Desired:
     traffic: Traffic = field(default_factory=Traffic)
     problem: str | None = None
     """Why the desire is unknown."""
+    absent: Mapping[str, str] = field(default_factory=dict)
+    """Versions that are named but not there, each with a message."""
     notes: tuple[str, ...] = ()
     """What the operator should hear once."""
     required: bool = False

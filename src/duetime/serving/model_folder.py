@@ -57,7 +57,8 @@ class ModelFolder:
 
         trials = [*traffic.canary, *filter(None, [traffic.shadow])]
         named = (*traffic.versions.listed, *trials)
-        notes = [f"{self.path} has no version {version} yet" for version in named if version not in folders]
+        absent = {v: encodable(f"{self.path} has no version {v} yet") for v in named if v not in folders}
+        notes = list(absent.values())
         if triton.ignored:
             notes.append(f"{self.path / TRITON_FILE}: these fields are ignored: {', '.join(triton.ignored)}")
         candidates, count = _candidates(folders, trials, traffic)
@@ -70,6 +71,7 @@ class ModelFolder:
             count,
             tuple(found(version) for version in trials if version in folders),
             traffic,
+            absent=absent,
             notes=tuple(notes),
         )
 

@@ -46,7 +46,7 @@ class Repository:
         return desired
 
     def read_again(self, name: str, *, anew: bool) -> None:
-        """A single file is not watched. It may have neighbours that its stamp does not cover, hence `anew`."""
+        """A single file is not watched. Its stamp does not cover its neighbours, hence `anew`."""
         if name in self._files:
             self._generations[name] += anew
             self._read_file(name, self._files[name][0])
