@@ -47,11 +47,8 @@ class Model:
         if len(self.versions) < len(self.arrangement.serving):
             return f"model {self.name!r} is not yet loaded in a restarted worker"
         taking_requests = (each for v, each in self.versions.items() if v != self.arrangement.traffic.shadow)
-        return (
-            None
-            if all(each.model.ready for each in taking_requests)
-            else f"model {self.name!r} is restarting"
-        )
+        is_ready = all(each.model.ready for each in taking_requests)
+        return None if is_ready else f"model {self.name!r} is restarting"
 
 
 class Catalog:

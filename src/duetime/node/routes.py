@@ -87,9 +87,9 @@ class Routes:
         return route
 
     def _with_canary(self, model: Model) -> Handler:
-        def handle(
-            exchange: Exchange,
-        ) -> None:  # no refusal is remembered: the next may go to another version
+        """No refusal is remembered, since the next request may go to another version."""
+
+        def handle(exchange: Exchange) -> None:
             self._route(model.choose(exchange.headers)).handle(exchange)
 
         return handle
