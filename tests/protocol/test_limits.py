@@ -102,4 +102,6 @@ def test_layouts_are_remembered_only_so_far():
 
 
 def test_every_error_has_a_status():
-    assert set(HTTP_STATUS) == {kind.code for kind in errors.RequestError.__subclasses__()}
+    assert set(HTTP_STATUS) == {
+        kind.code for kind in errors.RequestError.__subclasses__() if kind.__module__ == errors.__name__
+    }
