@@ -8,6 +8,8 @@ from duetime.config import values
 from duetime.config.units import parse_deadline, parse_duration, parse_size
 from duetime.errors import SetupError, quoted
 
+MAX_INSTANCES = 256
+
 Keys = dict[str, tuple[str, values.Reader]]
 
 SERVER_KEYS: Keys = {
@@ -45,7 +47,7 @@ DEFAULT_KEYS: Keys = {
     "device": ("device", values.one_of("auto", "cpu", "gpu")),
     "gpus": ("gpus", values.gpus),
     "threads": ("threads", values.whole(1, 4096)),
-    "instances": ("instances", values.whole(1, 256)),
+    "instances": ("instances", values.whole(1, MAX_INSTANCES)),
     "run_timeout": ("run_timeout_ns", values.with_unit(parse_duration)),
     "spare_runner": ("spare_runner", values.flag),
     "must_warm_up": ("must_warm_up", values.flag),

@@ -4,13 +4,12 @@ That parser can pass over unknown fields, but it does not name them, and it stum
 with no colon before it. So they are found here and blanked out, and it reads the rest strictly.
 """
 
-import codecs
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from duetime.config.units import format_size
+from duetime.config.text_files import read_text
 from duetime.errors import SetupError, one_line, quoted
 
 MAX_PBTXT_BYTES = 2**20
@@ -34,32 +33,22 @@ class Pbtxt:
         return f"{self.path}: line {lines[min(occurrence, len(lines) - 1)]}: {field}"
 
 
-def read_text(path: Path, limit: int, *, errors: str = "strict") -> str:
-    """The text of a UTF-8 or UTF-16 file of at most `limit` bytes, with plain line ends."""
+def read_triton_file(path: Path, limit: int, *, errors: str = "strict") -> str:
     try:
         if not path.is_file():  # opening a pipe would block
             raise SetupError(f"{path} is missing, or is not a file; put the file there")
-        with path.open("rb") as file:
-            content = file.read(limit + 1)
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > limit:
-        raise SetupError(f"{path} is over {format_size(limit)}; check that it is the right file")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if wide else "utf-8-sig", errors)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise SetupError(f"{path}: line {line} is not UTF-8 text; save the file as UTF-8") from None
+    text = read_text(path, limit, errors=errors)
     if "\0" in text:
         raise SetupError(f"{path} holds zero bytes, so it is not UTF-8 text; save the file as UTF-8")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def read_pbtxt(path: Path, message_class: Any) -> Pbtxt:
     from google.protobuf import text_format  # slow to import, and most nodes never need it
 
-    text = read_text(path, MAX_PBTXT_BYTES, errors="replace")  # a comment may be in any encoding
+    text = read_triton_file(path, MAX_PBTXT_BYTES, errors="replace")  # a comment may be in any encoding
     known, written = _outline(path, text, message_class.DESCRIPTOR)
     try:
         return Pbtxt(path, text_format.Parse(known, message_class()), written)

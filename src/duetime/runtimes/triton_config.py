@@ -4,14 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from duetime.config.keys import DEFAULT_KEYS, read_key
+from duetime.config.keys import DEFAULT_KEYS, MAX_INSTANCES, read_key
 from duetime.config.settings import VersionPolicy
 from duetime.errors import SetupError, quoted
 from duetime.runtimes.declared import Declared
 from duetime.runtimes.pbtxt import Pbtxt, read_pbtxt
 from duetime.runtimes.triton_tensors import read_declared
-
-MAX_INSTANCES = 256
 
 _KIND_AUTO, _KIND_GPU, _KIND_CPU = 0, 1, 2
 _TIMEOUT_REJECTS = 0

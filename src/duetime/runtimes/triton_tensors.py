@@ -6,7 +6,7 @@ from typing import Any
 
 from duetime.errors import SetupError, quoted
 from duetime.runtimes.declared import Declared, DeclaredTensor, reshape_fits
-from duetime.runtimes.pbtxt import Pbtxt, read_text
+from duetime.runtimes.pbtxt import Pbtxt, read_triton_file
 from duetime.tensors import MAX_RANK
 
 MAX_LABEL_BYTES = 16 * 2**20
@@ -83,6 +83,6 @@ def _labels(folder: Path, name: str, seen: dict[Path, tuple[str, ...]]) -> tuple
     if path not in seen:
         if len(seen) == MAX_LABEL_FILES:
             raise SetupError(f"a model has at most {MAX_LABEL_FILES} label files; share them between outputs")
-        text = read_text(path, MAX_LABEL_BYTES).rstrip("\n")
+        text = read_triton_file(path, MAX_LABEL_BYTES).rstrip("\n")
         seen[path] = tuple(text.split("\n")) if text else ()
     return seen[path]
