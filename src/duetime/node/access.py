@@ -22,6 +22,13 @@ class Access:
         self._admin = _digests(settings.admin_keys)
         self._any = _digests(settings.api_keys) | self._admin
 
+    def allows(self, headers: Mapping[bytes, bytes], *, admin: bool = False) -> bool:
+        try:
+            self.check(headers, admin=admin)
+        except (Unauthenticated, Forbidden):
+            return False
+        return True
+
     def check(self, headers: Mapping[bytes, bytes], *, admin: bool = False) -> None:
         if self.needs_key and self._any.isdisjoint(given := _given(headers)):
             raise Unauthenticated("the key is not known" if given else f"this node needs an API key; {_HOW}")

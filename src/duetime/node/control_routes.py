@@ -73,15 +73,6 @@ def _read(body: bytes, kind: type[T]) -> T:
         raise Invalid(f"the body should be empty, or a JSON object: {one_line(error, 200)}") from None
 
 
-def _has_key(node: Endpoints, headers: Headers) -> bool:
-    """Whether an open route may tell this caller about the models."""
-    try:
-        node.access.check(headers)
-    except RequestError:
-        return False
-    return True
-
-
 class _IndexRequest(msgspec.Struct):
     ready: bool = False
 
@@ -98,7 +89,7 @@ async def _live(node: Endpoints, headers: Headers, body: bytes) -> Reply:
 @_route(b"GET", "/v2/health/ready", "open")
 async def _ready(node: Endpoints, headers: Headers, body: bytes) -> Reply:
     reason = await node.not_ready_because()
-    if not _has_key(node, headers):
+    if not node.access.allows(headers):
         reason = reason and "the node is not ready; ask with a key for the reason"
     return _readiness({}, reason)
 
@@ -181,7 +172,7 @@ async def _page(node: Endpoints, headers: Headers, body: bytes) -> Reply:
 @_route(b"GET", r"/openapi\.json", "open")
 async def _openapi(node: Endpoints, headers: Headers, body: bytes) -> Reply:
     models = []
-    if _has_key(node, headers):
+    if node.access.allows(headers):
         entries = await node.control.index()
         for name in dict.fromkeys(entry.name for entry in entries if entry.state == "READY"):
             with contextlib.suppress(RequestError):  # a restarted worker may not have it yet

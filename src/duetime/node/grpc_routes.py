@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.json_format import ParseDict
 
 from duetime.config.settings import ServerSettings
-from duetime.errors import NotFound, RequestError, Unsupported, quoted
+from duetime.errors import NotFound, Unsupported, quoted
 from duetime.node.endpoints import Endpoints
 from duetime.node.grpc_infer import GrpcInfer
 from duetime.protocol.grpc_codec import parse
@@ -75,12 +75,10 @@ class GrpcFront:
 
     def _is_welcome(self, rpc: Rpc) -> bool:
         """This is not on the event loop, so it counts nothing, and `_handle` gives the reason."""
-        try:
-            if rpc.method not in _WITHOUT_KEY:
-                self._endpoints.access.check(rpc.headers, admin=rpc.method in _FOR_ADMINS)
-        except RequestError:
-            return False
-        return rpc.method in self._handlers
+        method, allows = rpc.method, self._endpoints.access.allows
+        return method in self._handlers and (
+            method in _WITHOUT_KEY or allows(rpc.headers, admin=method in _FOR_ADMINS)
+        )
 
     def _handle(self, rpc: Rpc, message: bytes | None) -> None:
         if rpc.method not in _WITHOUT_KEY:
