@@ -189,7 +189,7 @@ class Manager:
         path = None if attempt.over.is_set() else await in_thread(found.fetch)
         if path is None or attempt.over.is_set():
             return None
-        attempt.order = Order(next(self._tickets), found, path, self._rivals())
+        attempt.order = Order(next(self._tickets), found, path, self._rivals(), describe=not self._started)
         await self._arrange(model)
         receipt = await self._host.load(attempt.order)
         if model.would_take_over(found):

@@ -18,6 +18,8 @@ class Order:
     path: Path
     rivals: int
     """The versions that share a worker's cores."""
+    describe: bool
+    """Whether start-up will print its description, whose example request may be large."""
 
 
 @dataclass(frozen=True)

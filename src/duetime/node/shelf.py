@@ -106,7 +106,7 @@ class Shelf:
                 instance.profile.allow_for_traffic(expected_ns)
         witness = next((each.witness for each in earlier if each.witness is not None), None)
         unproven_because = await in_thread(lambda: why_unproven(loaded[0], witness))
-        description = await in_thread(lambda: self._banner.describe(loaded))
+        description = await in_thread(lambda: self._banner.describe(loaded)) if order.describe else ""
 
         meter = self._counts.meters.setdefault((found.name, found.version), Meter())
         instances = [ServedModel(each, self._hardware.dispatcher(each.gpu), meter) for each in loaded]
