@@ -6,9 +6,9 @@ import tempfile
 
 import numpy as np
 import pytest
-import trustme
 
 import duetime
+from tests.support.certificates import certify
 from tests.support.models import doubler, onnx_model
 from tests.support.node import serving, wait_for
 
@@ -23,13 +23,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def guarded(folder):
-    authority = trustme.CA()
-    certificate = authority.issue_cert("127.0.0.1")
-    authority.cert_pem.write_to_path(folder / "ca.pem")
-    certificate.cert_chain_pems[0].write_to_path(folder / "cert.pem")
-    certificate.private_key_pem.write_to_path(folder / "key.pem")
     doubler(folder / "models/double/1/model.onnx")
-    tls = ["--tls-cert", folder / "cert.pem", "--tls-key", folder / "key.pem"]
+    tls = certify(folder)
     keys = {"DUETIME_API_KEY": API_KEY, "DUETIME_ADMIN_KEY": ADMIN_KEY}
     with serving(folder / "models", *tls, env=os.environ | keys) as node:
         yield node

@@ -9,7 +9,6 @@ import grpc
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
-import trustme
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from tritonclient.grpc import service_pb2
@@ -18,6 +17,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 import duetime
 from duetime.tensors import DTYPES
+from tests.support.certificates import certify
 from tests.support.models import doubler, python_model
 from tests.support.node import serving, wait_for
 
@@ -249,13 +249,8 @@ def test_health_is_known_for_the_node_and_its_service(channel):
 
 
 def test_keys_and_tls(tmp_path):
-    authority = trustme.CA()
-    identity = authority.issue_cert("127.0.0.1")
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    identity.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
-    identity.private_key_pem.write_to_path(tmp_path / "key.pem")
     doubler(tmp_path / "models/doubler/1/model.onnx")
-    flags = ["--grpc-port", 0, "--tls-cert", tmp_path / "cert.pem", "--tls-key", tmp_path / "key.pem"]
+    flags = ["--grpc-port", 0, *certify(tmp_path)]
     keys = {"DUETIME_API_KEY": "key-of-a-caller-0123", "DUETIME_ADMIN_KEY": "key-of-an-admin-0123"}
     caller, admin, stranger = ({"authorization": f"Bearer {key}"} for key in (*keys.values(), "guess"))
     with serving(tmp_path / "models", *flags, env=os.environ | keys) as node:
