@@ -15,13 +15,16 @@ from benchmarks.models import Workload
 
 TIMEOUT_S = 30
 # These calls ask whether an answer is right, so none should be refused for being slow.
-HEADERS = {"Content-Type": "application/json", "Duetime-Deadline": "none"}
+PATIENT = "none"
 
 
-def call(port: int, method: str, route: str, body: bytes | None = None) -> tuple[int, bytes]:
+def call(
+    port: int, method: str, route: str, body: bytes | None = None, deadline: str = PATIENT
+) -> tuple[int, bytes]:
+    headers = {"Content-Type": "application/json", "Duetime-Deadline": deadline}
     try:
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=TIMEOUT_S)) as client:
-            client.request(method, route, body, HEADERS)
+            client.request(method, route, body, headers)
             reply = client.getresponse()
             return reply.status, reply.read()
     except (OSError, http.client.HTTPException) as error:
@@ -29,16 +32,25 @@ def call(port: int, method: str, route: str, body: bytes | None = None) -> tuple
 
 
 def call_for_json(port: int, method: str, route: str) -> Any:
-    return _json(route, *call(port, method, route))
+    return json.loads(accepted(route, *call(port, method, route)))
 
 
-def infer(port: int, workload: Workload) -> tuple[int, bytes]:
-    return call(port, "POST", workload.route, workload.body)
+def infer(port: int, workload: Workload, deadline: str = PATIENT) -> tuple[int, bytes]:
+    return call(port, "POST", workload.route, workload.body, deadline)
 
 
 def checked_answer(workload: Workload, status: int, body: bytes) -> Any:
-    answer = _json(workload.route, status, body)
-    check_outputs(workload, {tensor["name"]: np.ravel(tensor["data"]) for tensor in answer["outputs"]})
+    # Binary tensors follow the JSON. In Latin-1, a character's index is its byte's.
+    answer, offset = json.JSONDecoder().raw_decode(accepted(workload.route, status, body).decode("latin-1"))
+    outputs = {}
+    for tensor in answer["outputs"]:
+        name = tensor["name"]
+        if "data" in tensor:
+            outputs[name] = np.ravel(tensor["data"])
+        else:
+            start, offset = offset, offset + tensor["parameters"]["binary_data_size"]
+            outputs[name] = np.frombuffer(body[start:offset], workload.expected[name].dtype)
+    check_outputs(workload, outputs)
     return answer
 
 
@@ -68,7 +80,7 @@ def successes(port: int, workload: Workload, version: int = 1) -> int:
     return int(statistics["model_stats"][0]["inference_stats"]["success"]["count"])
 
 
-def _json(route: str, status: int, body: bytes) -> Any:
+def accepted(route: str, status: int, body: bytes) -> bytes:
     if status != HTTPStatus.OK:
         raise BenchmarkError(f"{route} replied {status}: {body.decode(errors='replace')}")
-    return json.loads(body)
+    return body

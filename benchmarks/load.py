@@ -24,7 +24,15 @@ from benchmarks.paths import BUILD, SOURCES, is_stale
 GENERATOR = BUILD / "loadgen"
 ORIGIN = struct.Struct("d")
 RECORD = np.dtype(
-    [("planned_s", "f8"), ("sent_s", "f8"), ("finished_s", "f8"), ("status", "i4"), ("starved", "i4")]
+    [
+        ("planned_s", "f8"),
+        ("sent_s", "f8"),
+        ("finished_s", "f8"),
+        ("status", "i4"),
+        ("starved", "i4"),
+        ("degraded", "i4"),
+        ("place", "S12"),
+    ]
 )
 NO_REPLY = 0
 WARMUP_S = 0.2

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from benchmarks.paths import BUILD
 
 REPOSITORY, FILE = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
 FOLDER = BUILD / "minilm"
-TOKENS = [101, 7592, 2088, 102]  # "hello world"
+TOKENS = (101, 7592, 2088, 102)  # "hello world"
 
 
 def fetch_minilm() -> None:
@@ -30,12 +31,13 @@ def fetch_minilm() -> None:
         raise BenchmarkError(f"cannot download {REPOSITORY}: {error}; put it at {FOLDER / FILE}") from error
 
 
-def minilm_workload() -> Workload:
-    ids = np.array([TOKENS], dtype=np.int64)
+def minilm_workload(tokens: Sequence[int] = TOKENS, binary_answer: bool = False) -> Workload:
+    ids = np.array([tokens], dtype=np.int64)
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     tensors = [
         {"name": name, "datatype": "INT64", "shape": row.shape, "data": row[0].tolist()}
         for name, row in inputs.items()
     ]
-    body = json.dumps({"inputs": tensors}).encode()
-    return Workload("minilm", FOLDER / FILE, len(TOKENS), body, run_directly(FOLDER / FILE, inputs))
+    options = {"parameters": {"binary_data_output": True}} if binary_answer else {}
+    body = json.dumps({"inputs": tensors, **options}).encode()
+    return Workload("minilm", FOLDER / FILE, len(tokens), body, run_directly(FOLDER / FILE, inputs))

@@ -22,7 +22,8 @@ from benchmarks.measure import Figure, Options, Result, progress
 from benchmarks.minilm import minilm_workload
 from benchmarks.models import Workload, load_workload
 from benchmarks.servers import Duetime, serve
-from benchmarks.steady_load import RATE, Stretch, failure_kinds, steady_load
+from benchmarks.steady_load import RATE, steady_load
+from benchmarks.timeline import Stretch, failure_kinds
 
 ROUNDS_SHARE = 1 / 3
 BEFORE_LENGTHS = 2  # the server is left alone for this many times --seconds

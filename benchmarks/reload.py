@@ -28,7 +28,8 @@ from benchmarks.folders import link_model, scratch_folder, version_file
 from benchmarks.measure import Figure, Options, Result, progress
 from benchmarks.models import Workload, load_workload
 from benchmarks.servers import Duetime, serve
-from benchmarks.steady_load import RATE, Stretch, failure_kinds, steady_load
+from benchmarks.steady_load import RATE, steady_load
+from benchmarks.timeline import Stretch, failure_kinds
 
 PROBE_GAP_S = 0.02
 MAX_PAUSE_S = 0.5  # so that copies fall at every point between two of the server's looks at its folder

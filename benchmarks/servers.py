@@ -55,6 +55,7 @@ class Duetime:
     grpc: bool = False
     cache: Path | str | None = None  # by default a new, empty folder
     serving: tuple[Path | str, ...] = ()  # arguments, in place of the workload's own file
+    deadline_ms: int | None = DEADLINE_MS
 
     @property
     def server(self) -> str:
@@ -66,7 +67,7 @@ class Duetime:
     def launch(self, workload: Workload, port: int, scratch: Path) -> Launch:
         grpc_port = unused_port(besides=port) if self.grpc else None
         flags = {
-            "--deadline": f"{DEADLINE_MS}ms",
+            "--deadline": f"{self.deadline_ms}ms" if self.deadline_ms else None,
             "--port": port,
             "--grpc-port": grpc_port,
             "--max-batch": self.max_batch,

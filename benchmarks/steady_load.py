@@ -1,113 +1,23 @@
-"""Keeps `fraud` under open-loop load while something else is done, and tells what each stretch of time got.
-
-The generator and the harness read one clock. A request belongs to the stretch in which it was planned, and is
-timed from that plan. Any reply but a 200, or none, is a failure, and counts as infinitely slow.
-"""
+"""Keeps `fraud` under Poisson load for as long as something else takes. `timeline.py` gives the counting."""
 
 import contextlib
-import math
-import subprocess
 import time
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from http import HTTPStatus
-
-import numpy as np
+from collections.abc import Iterator
 
 from benchmarks.errors import BenchmarkError
-from benchmarks.load import (
-    GENERATOR,
-    LEAD_IN_S,
-    NO_REPLY,
-    OPEN_LOOP_CONNECTIONS,
-    ORIGIN,
-    RECORD,
-    http_request,
-)
+from benchmarks.load import LEAD_IN_S, OPEN_LOOP_CONNECTIONS
 from benchmarks.models import Workload
+from benchmarks.timeline import Timeline, in_background
 
 RATE = 5000
 MAX_S = 120
 
 
-@dataclass(frozen=True)
-class Stretch:
-    records: np.ndarray
-
-    @classmethod
-    def joined(cls, stretches: Sequence["Stretch"]) -> "Stretch":
-        return cls(np.concatenate([stretch.records for stretch in stretches]))
-
-    @property
-    def offered(self) -> int:
-        return len(self.records)
-
-    @property
-    def answered(self) -> int:
-        return self.offered - self.failures.total()
-
-    @property
-    def failures(self) -> Counter[int]:
-        statuses = self.records["status"]
-        return Counter(statuses[statuses != HTTPStatus.OK].tolist())
-
-    def latency_ms(self, percent: float) -> float | None:
-        if not self.offered:
-            return None
-        waits_s = self.records["finished_s"] - self.records["planned_s"]
-        waits_s[self.records["status"] != HTTPStatus.OK] = math.inf
-        return 1e3 * float(np.percentile(waits_s, percent, method="higher"))
-
-    @property
-    def behind_ms(self) -> float:
-        """The most that the generator itself fell behind its plan, which the latencies include."""
-        sent = self.records[self.records["starved"] == 0]
-        return 1e3 * float(np.max(sent["sent_s"] - sent["planned_s"], initial=0))
-
-    def as_json(self) -> dict[str, object]:
-        latencies = {f"p{percent}_ms": self.latency_ms(percent) for percent in (50, 99, 100)}
-        return {"offered": self.offered, "failures": self.failures, "behind_ms": self.behind_ms, **latencies}
-
-
-@dataclass
-class Timeline:
-    """Has its records once the load has ended."""
-
-    origin_s: float
-    records: np.ndarray = field(init=False)
-
-    def between(self, start_s: float, end_s: float) -> Stretch:
-        """The times are those of `time.monotonic`."""
-        first, last = np.searchsorted(self.records["planned_s"] + self.origin_s, [start_s, end_s])
-        return Stretch(self.records[first:last])
-
-
 @contextlib.contextmanager
 def steady_load(port: int, workload: Workload, seed: int) -> Iterator[Timeline]:
-    command = [str(part) for part in (GENERATOR, "open", port, OPEN_LOOP_CONNECTIONS, seed, RATE, MAX_S)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as generator:
-        assert generator.stdin is not None and generator.stdout is not None
-        try:
-            generator.stdin.write(http_request(workload))
-            generator.stdin.close()
-            if not (origin := generator.stdout.read(ORIGIN.size)):
-                raise BenchmarkError("the load generator did not start; see its message above")
-            timeline = Timeline(*ORIGIN.unpack(origin))
-            time.sleep(LEAD_IN_S)
-            yield timeline
-            if time.monotonic() > timeline.origin_s + MAX_S:
-                raise BenchmarkError(f"a round outlasted its {MAX_S} s of load")
-        finally:
-            generator.terminate()
-        timeline.records = np.frombuffer(generator.stdout.read(), RECORD)
-    if generator.returncode:
-        raise BenchmarkError(f"the load generator ended with status {generator.returncode}")
-
-
-def failure_kinds(failures: Counter[int], offered: int) -> str:
-    kinds = [
-        f"{count:,} unanswered" if status == NO_REPLY else f"{count:,} got {status}"
-        for status, count in failures.most_common()
-    ]
-    return ", ".join([f"of {offered:,}", *kinds])
+    plan = "open", port, OPEN_LOOP_CONNECTIONS, seed, RATE, MAX_S
+    with in_background(workload, *plan, cut_short=True) as timeline:
+        time.sleep(LEAD_IN_S)
+        yield timeline
+        if time.monotonic() > timeline.origin_s + MAX_S:
+            raise BenchmarkError(f"a round outlasted its {MAX_S} s of load")

@@ -5,6 +5,9 @@
  *   loadgen open PORT CONNECTIONS SEED RATE SECONDS [RATE SECONDS]...
  *       Poisson arrivals, phase after phase, planned in advance and whatever the server does.
  *       SIGTERM ends the plan at that moment.
+ *   loadgen replay PORT CONNECTIONS FILE
+ *       The same, at the times in FILE: doubles, in seconds and in order. It sleeps between sends, where
+ *       `open` spins, so that servers can share its core.
  *
  * Standard input is the whole HTTP request. Standard output is binary: as the run starts, that moment as a
  * double of CLOCK_MONOTONIC seconds; and when it has ended, one Record for each request offered.
@@ -13,6 +16,7 @@
 #include <errno.h>
 #include <math.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,7 +62,7 @@ static Record *plan_at(double planned_s) {
     return &records[record_count++];
 }
 
-/* Returns the length of the whole plan, in seconds. */
+/* Both planners return the length of the whole plan, in seconds. */
 static double plan_poisson(char **phases, int phase_count) {
     double start_s = 0;
     for (int i = 0; i < phase_count; i++) {
@@ -70,6 +74,18 @@ static double plan_poisson(char **phases, int phase_count) {
     return start_s;
 }
 
+static double plan_replay(const char *path) {
+    FILE *times = fopen(path, "rb");
+    if (!times) fail("cannot read the times");
+    double last_s = 0;
+    for (double at_s; fread(&at_s, sizeof at_s, 1, times) == 1; last_s = at_s) {
+        if (!(at_s >= last_s && at_s <= MAX_RUN_S)) reject("the times must be in order, from 0 to MAX_RUN_S");
+        plan_at(at_s);
+    }
+    fclose(times);
+    return last_s;
+}
+
 /* Both kinds of run return the length of their plan, in seconds. */
 static double run_closed(double seconds) {
     while (elapsed_s() < seconds) {
@@ -79,7 +95,7 @@ static double run_closed(double seconds) {
     return seconds;
 }
 
-static double run_open(double seconds) {
+static double run_open(double seconds, bool spin) {
     size_t next = 0;
     double last_starved_s = -1;
     while (next < record_count && elapsed_s() < seconds + DRAIN_S) {
@@ -97,8 +113,10 @@ static double run_open(double seconds) {
             pool_poll(IDLE_POLL_MS);
             last_starved_s = elapsed_s();
         } else if (next < record_count) {
-            /* Rounding down means spinning through the last millisecond: a sleep would wake too late. */
-            pool_poll((int)fmax(0, 1e3 * (records[next].planned_s - elapsed_s())));
+            double wait_s = fmax(0, records[next].planned_s - elapsed_s());
+            /* Rounding down means spinning through the last millisecond: a sleep wakes a little late. */
+            if (spin) pool_poll((int)(1e3 * wait_s));
+            else pool_poll_for(wait_s);
         }
     }
     for (; next < record_count; next++) records[next].starved = records[next].planned_s <= last_starved_s;
@@ -108,8 +126,9 @@ static double run_open(double seconds) {
 int main(int argc, char **argv) {
     int closed = argc == 5 && strcmp(argv[1], "closed") == 0;
     int open = argc >= 7 && argc % 2 == 1 && strcmp(argv[1], "open") == 0;
-    if (!closed && !open)
-        reject("usage: closed PORT CONNECTIONS SECONDS | open PORT CONNECTIONS SEED (RATE SECONDS)...");
+    int replay = argc == 5 && strcmp(argv[1], "replay") == 0;
+    if (!closed && !open && !replay)
+        reject("usage: (closed | open | replay) PORT CONNECTIONS ...; main.c gives the rest");
     int port = (int)number(argv[2], 1, UINT16_MAX);
     int connections = (int)number(argv[3], 1, MAX_CONNECTIONS);
     size_t request_bytes = fread(request, 1, sizeof request, stdin);
@@ -118,13 +137,15 @@ int main(int argc, char **argv) {
     if (!records) fail("cannot allocate the records");
 
     if (open) srand48((long)number(argv[4], 0, INT32_MAX));
-    double seconds = open ? plan_poisson(argv + 5, (argc - 5) / 2) : number(argv[4], 0, MAX_RUN_S);
+    double seconds = open     ? plan_poisson(argv + 5, (argc - 5) / 2)
+                     : replay ? plan_replay(argv[4])
+                              : number(argv[4], 0, MAX_RUN_S);
     alarm((unsigned)seconds + DRAIN_S + WATCHDOG_S);
     double origin_s = pool_open(port, connections, request, request_bytes);
-    if (open) signal(SIGTERM, stop_soon);
+    if (!closed) signal(SIGTERM, stop_soon);
     if (fwrite(&origin_s, sizeof origin_s, 1, stdout) != 1 || fflush(stdout) != 0)
         fail("cannot write the start");
-    seconds = (open ? run_open : run_closed)(seconds);
+    seconds = closed ? run_closed(seconds) : run_open(seconds, open);
     while (pool_busy() && elapsed_s() < seconds + DRAIN_S) pool_poll(IDLE_POLL_MS);
 
     if (fwrite(records, sizeof *records, record_count, stdout) != record_count || fflush(stdout) != 0)

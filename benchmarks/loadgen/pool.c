@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,7 +15,8 @@
 #include <unistd.h>
 
 enum {
-    MAX_REPLY_BYTES = 4096,
+    MAX_HEAD_BYTES = 4096,
+    BODY_BYTES_PER_READ = 1 << 16,
     EVENTS_PER_POLL = 32, /* few enough that reading replies never holds up a planned send for long */
     DIAL_GAP_US = 100,    /* lets the server accept, so that its listen queue never overflows */
     SETTLE_US = 100000,
@@ -24,7 +26,8 @@ typedef struct {
     int socket;     /* -1 after a hang-up, until the connection is next needed */
     Record *record; /* NULL while free */
     size_t received;
-    char reply[MAX_REPLY_BYTES + 1];
+    size_t expected;               /* the whole reply's length; 0 until its head is here */
+    char head[MAX_HEAD_BYTES + 1]; /* a body is only counted, so it may be of any size */
 } Connection;
 
 static struct {
@@ -64,7 +67,7 @@ static void establish(Connection *connection) {
 
 static void release(Connection *connection) {
     connection->record = NULL;
-    connection->received = 0;
+    connection->received = connection->expected = 0;
     pool.free[pool.free_count++] = connection;
 }
 
@@ -102,31 +105,52 @@ void pool_send(Record *record) {
     if (written != (ssize_t)pool.request_bytes) hang_up(connection);
 }
 
-static bool is_whole(const char *reply, size_t received) {
-    static const char LENGTH[] = "\r\ncontent-length:", BLANK_LINE[] = "\r\n\r\n";
-    const char *head_end = strstr(reply, BLANK_LINE);
-    if (!head_end) return false;
-    const char *length = strcasestr(reply, LENGTH);
+/* `name` is given with the line break before it and the colon after it. Returns "" if there is none. */
+static const char *header(const char *head, const char *name) {
+    const char *line = strcasestr(head, name);
+    if (!line) return "";
+    const char *value = line + strlen(name);
+    return value + strspn(value, " ");
+}
+
+/* Once the head is all here, cuts the body off it and notes how long the reply will be. */
+static void read_head(Connection *connection) {
+    static const char BLANK_LINE[] = "\r\n\r\n";
+    connection->head[connection->received] = '\0';
+    char *end = strstr(connection->head, BLANK_LINE);
     errno = 0;
-    if (!length || length >= head_end) fail("a reply has no Content-Length");
-    size_t head_bytes = (size_t)(head_end - reply) + strlen(BLANK_LINE);
-    return received >= head_bytes + strtoul(length + strlen(LENGTH), NULL, 10);
+    if (!end && connection->received == MAX_HEAD_BYTES) fail("a reply's head is larger than MAX_HEAD_BYTES");
+    if (!end) return;
+    *end = '\0';
+    const char *length = header(connection->head, "\r\ncontent-length:");
+    if (!*length) fail("a reply has no Content-Length");
+    connection->expected = (size_t)(end - connection->head) + strlen(BLANK_LINE) + strtoul(length, NULL, 10);
+}
+
+static void complete(Record *record, const char *head) {
+    static const char DEGRADED[] = "degraded";
+    record->finished_s = elapsed_s();
+    record->status = atoi(head + strlen("HTTP/1.1 "));
+    record->degraded = strncmp(header(head, "\r\nduetime-quality:"), DEGRADED, strlen(DEGRADED)) == 0;
+    const char *place = header(head, "\r\nduetime-place:");
+    size_t length = strcspn(place, "\r");
+    memcpy(record->place, place, length < sizeof record->place ? length : sizeof record->place);
 }
 
 static void receive(Connection *connection) {
-    size_t room = MAX_REPLY_BYTES - connection->received;
-    errno = 0;
-    if (room == 0) fail("a reply is larger than MAX_REPLY_BYTES");
-    ssize_t count = recv(connection->socket, connection->reply + connection->received, room, 0);
+    static char discarded[BODY_BYTES_PER_READ];
+    bool in_head = connection->expected == 0;
+    char *into = in_head ? connection->head + connection->received : discarded;
+    size_t room = in_head ? MAX_HEAD_BYTES - connection->received : sizeof discarded;
+    ssize_t count = recv(connection->socket, into, room, 0);
     if (count <= 0 || !connection->record) {
         hang_up(connection);
         return;
     }
     connection->received += (size_t)count;
-    connection->reply[connection->received] = '\0';
-    if (!is_whole(connection->reply, connection->received)) return;
-    connection->record->finished_s = elapsed_s();
-    connection->record->status = atoi(connection->reply + strlen("HTTP/1.1 "));
+    if (in_head) read_head(connection);
+    if (connection->expected == 0 || connection->received < connection->expected) return;
+    complete(connection->record, connection->head);
     release(connection);
 }
 
@@ -134,4 +158,11 @@ void pool_poll(int timeout_ms) {
     struct epoll_event events[EVENTS_PER_POLL];
     int count = epoll_wait(pool.epoll, events, EVENTS_PER_POLL, timeout_ms);
     for (int i = 0; i < count; i++) receive(events[i].data.ptr);
+}
+
+void pool_poll_for(double timeout_s) {
+    struct pollfd replies = {.fd = pool.epoll, .events = POLLIN};
+    struct timespec timeout = {.tv_sec = (time_t)timeout_s};
+    timeout.tv_nsec = (long)(1e9 * (timeout_s - (double)timeout.tv_sec));
+    if (ppoll(&replies, 1, &timeout, NULL) > 0) pool_poll(0);
 }

@@ -13,6 +13,8 @@ typedef struct {
     double finished_s; /* 0 if it got no whole reply */
     int32_t status;    /* likewise */
     int32_t starved;   /* it came due while every connection was busy */
+    int32_t degraded;  /* the reply's Duetime-Quality says so */
+    char place[12];    /* the reply's Duetime-Place, if it has one */
 } Record;
 
 _Noreturn void fail(const char *reason);
@@ -26,3 +28,5 @@ int pool_busy(void);
 /* Needs a free connection. The record is completed by a later pool_poll. */
 void pool_send(Record *record);
 void pool_poll(int timeout_ms);
+/* The same, for a time that need not be whole milliseconds. */
+void pool_poll_for(double timeout_s);
