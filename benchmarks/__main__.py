@@ -28,6 +28,13 @@ from benchmarks.neighbour import neighbour
 from benchmarks.peers.install import install_peers
 from benchmarks.race import race
 from benchmarks.reload import reload
+from benchmarks.routing.centre_loss import centre_loss
+from benchmarks.routing.edge_calm import edge_calm
+from benchmarks.routing.edge_spill import edge_spill
+from benchmarks.routing.gateway import gateway
+from benchmarks.routing.hop import hop
+from benchmarks.routing.nginx import find_nginx
+from benchmarks.routing.trace import read_trace
 from benchmarks.workers import workers
 
 RACES = {"race-fraud": partial(race, "fraud"), "race-mlp": partial(race, "mlp")}
@@ -43,9 +50,14 @@ MEASURES: dict[str, Callable[[Options], Result]] = {
     "baseline": baseline,
     "grpc": grpc_race,
     "workers": workers,
+    "edge-calm": edge_calm,
+    "edge-spill": edge_spill,
+    "centre-loss": centre_loss,
+    "gateway": gateway,
+    "hop": hop,
 }
 NEED_PEERS = {*RACES, "grpc"}
-NEED_MINILM = {"neighbour", "cold-start", "cycles"}
+NEED_MINILM = {"neighbour", "cold-start", "cycles", "edge-calm", "edge-spill", "centre-loss"}
 MIN_SECONDS, MAX_SECONDS = 0.1, 60
 
 
@@ -57,6 +69,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=float, default=0.5, metavar="N", help="of one run; others scale (default 0.5)")
     add("--rounds", type=int, default=21, metavar="N", help="repeats; fewer if long (default 21)")
     add("--baseline", default=WITHOUT_METRICS, metavar="REVISION", help="to race (default %(default)s)")
+    add("--trace", metavar="FILE", help="arrivals for edge-spill: a CSV file with seconds in a column t_s")
     add("--json", type=Path, metavar="FILE", help="also save every run, the hardware and the versions")
     add("--in-namespace", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -73,6 +86,10 @@ def main() -> int:
     if not arguments.in_namespace:
         if "grpc" in arguments.only:
             require_h2load()
+        if "gateway" in arguments.only:
+            find_nginx()
+        if arguments.trace is not None:
+            read_trace(Path(arguments.trace))  # a bad file should fail now, and not minutes from now
         build_generator()
         if NEED_MINILM.intersection(arguments.only):
             fetch_minilm()
@@ -81,8 +98,8 @@ def main() -> int:
         isolation.restart_in_namespace([*sys.argv[1:], "--in-namespace"])
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that servers are stopped
-    server_core = isolation.settle_in_namespace()
-    options = Options(arguments.seconds, arguments.rounds, peers, server_core, arguments.baseline)
+    cores = isolation.settle_in_namespace()
+    options = Options(arguments.seconds, arguments.rounds, peers, *cores, arguments.baseline, arguments.trace)
     results: dict[str, Result] = {}
     try:
         for name in dict.fromkeys(arguments.only):

@@ -1,6 +1,6 @@
 """Where a run happens: in a network namespace that has only loopback, on two separate cores.
 
-The harness, and so the load generator, takes the first core it may use. Every server gets the last.
+The harness, and so the load generator, takes the first core it may use. The server under test gets the last.
 The run also has a /dev/shm of its own, so that Triton's shared memory goes when the run does.
 """
 
@@ -36,8 +36,8 @@ def restart_in_namespace(arguments: list[str]) -> NoReturn:
     os.execvp("unshare", [*unshare, *with_private_memory, sys.executable, "-m", "benchmarks", *arguments])
 
 
-def settle_in_namespace() -> int:
-    """Brings loopback up, moves to the load's core, and returns the servers' core."""
+def settle_in_namespace() -> tuple[int, int]:
+    """Brings loopback up, moves to the load's core, and returns that core and the servers'."""
     with socket.socket() as handle:
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -46,4 +46,4 @@ def settle_in_namespace() -> int:
     if len(cores) < 2:
         raise BenchmarkError("only one core is available; the server and the load need one each")
     os.sched_setaffinity(0, cores[:1])
-    return cores[-1]
+    return cores[0], cores[-1]

@@ -15,8 +15,10 @@ class Options:
     seconds: float  # one closed-loop run; the other lengths are multiples of it
     rounds: int
     peers: bool
+    load_core: int
     server_core: int
     baseline: str  # a git revision
+    trace: str | None  # a CSV file of arrival times
 
     def share_of_rounds(self, share: float) -> int:
         return math.ceil(self.rounds * share)

@@ -5,8 +5,6 @@ the generator's part small, the model is `mlp` with `--max-batch 1`, whose run i
 `--workers 2` and `--workers 1` are compared as `contest.py` describes.
 """
 
-import os
-
 from benchmarks.contest import Contest
 from benchmarks.measure import Figure, Options, Result
 from benchmarks.models import load_workload
@@ -17,7 +15,7 @@ CONNECTIONS = (4, 16, 64)
 
 
 def workers(options: Options) -> Result:
-    cores = [*os.sched_getaffinity(0), options.server_core]
+    cores = [options.load_core, options.server_core]
     contest = Contest(load_workload("mlp"), cores, options.seconds, options.rounds)
     standings = contest.run({ONE: CONNECTIONS, TWO: CONNECTIONS})
     gain, note = standings.rate_ratio(TWO.server, ONE.server), "the generator shares the server's two cores"
