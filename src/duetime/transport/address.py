@@ -26,7 +26,7 @@ class Address:
 def parse_address(text: str, ca: str | PathLike[str] | None = None) -> Address:
     """`ca` is a PEM file of the authorities to trust, in place of the system's."""
     text = text.strip()
-    secure = text.lower().startswith("https://")
+    secure = uses_tls(text)
     if ca is not None and not secure:
         raise ValueError("ca is given, but the address does not use TLS; start it with https://")
     if text.startswith("unix:") and not text[5:].isdigit():
@@ -47,6 +47,10 @@ def parse_address(text: str, ca: str | PathLike[str] | None = None) -> Address:
     prefix = quote(parts.path.rstrip("/"), safe="/%:")
     url = f"{parts.scheme}://{authority}{prefix}"
     return Address(url, host, port, authority, prefix, tls=_tls(ca) if secure else None)
+
+
+def uses_tls(text: str) -> bool:
+    return text.strip().lower().startswith("https://")
 
 
 def _tls(ca: str | PathLike[str] | None) -> ssl.SSLContext:

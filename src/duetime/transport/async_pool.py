@@ -81,6 +81,7 @@ class AsyncPool:
         self._in_flight = 0
         self._waiting: OrderedDict[asyncio.Future[None], None] = OrderedDict()
         self._opening_spare: asyncio.Task[_Connection] | None = None
+        self._given_up: set[asyncio.Task[_Connection]] = set()
         self._closed = False
 
     async def send(self, request: Outgoing) -> Reply:
@@ -92,6 +93,30 @@ class AsyncPool:
         else:
             await self._wait_for_turn(loop.create_future(), left_s)
         try:
+            return await self._send(request, loop)
+        finally:
+            self._pass_turn()
+
+    async def send_at_once(self, request: Outgoing) -> Reply:
+        """`send`, outside the limit on connections: a probe that queued would measure the queue."""
+        return await self._send(request, self._running_loop())
+
+    def close(self) -> None:
+        """Requests in flight finish first."""
+        self._running_loop()
+        self._closed = True
+        if self._opening_spare is not None:
+            self._give_up(self._opening_spare)
+        while self._idle:
+            self._idle.pop().transport.abort()
+
+    async def wait_closed(self) -> None:
+        """After `close`, wait until the pool has no task left."""
+        while self._given_up:
+            await asyncio.wait(self._given_up)
+
+    async def _send(self, request: Outgoing, loop: asyncio.AbstractEventLoop) -> Reply:
+        try:
             if (kept := self._take()) is not None:
                 with contextlib.suppress(Dropped):
                     return await self._exchange(kept, request, loop)
@@ -99,24 +124,13 @@ class AsyncPool:
         except OutOfTime:
             self._open_spare(loop)
             raise
-        finally:
-            self._pass_turn()
-
-    def close(self) -> None:
-        """Requests in flight finish first."""
-        self._running_loop()
-        self._closed = True
-        if self._opening_spare is not None:
-            self._opening_spare.cancel()
-        while self._idle:
-            self._idle.pop().transport.abort()
 
     def _running_loop(self) -> asyncio.AbstractEventLoop:
         loop = asyncio.get_running_loop()
         if loop is not self._loop:  # as after a second `asyncio.run`: the first's connections are of no use
             if self._in_flight:
                 raise RuntimeError("it is in use on another event loop; make one client for each loop")
-            self._loop, self._idle, self._opening_spare = loop, [], None
+            self._loop, self._idle, self._opening_spare, self._given_up = loop, [], None, set()
         return loop
 
     async def _wait_for_turn(self, turn: asyncio.Future[None], left_s: float) -> None:
@@ -185,10 +199,15 @@ class AsyncPool:
             if not (await asyncio.wait([opening], timeout=left_s))[0]:
                 raise OutOfTime
         except BaseException:
-            opening.cancel()
+            self._give_up(opening)
             opening.add_done_callback(self._keep_if_opened)
             raise
         return opening.result()
+
+    def _give_up(self, opening: asyncio.Task[_Connection]) -> None:
+        if opening.cancel():
+            self._given_up.add(opening)
+            opening.add_done_callback(self._given_up.discard)
 
     def _open_spare(self, loop: asyncio.AbstractEventLoop) -> None:
         if not (self._idle or self._closed) and (self._opening_spare is None or self._opening_spare.done()):
