@@ -42,6 +42,8 @@ class Scripted(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.address = f"127.0.0.1:{self.server_address[1]}"
         self.on_get = metadata(x="FP32")
+        self.on_health, self.probes = None, []
+        self.on_post = http(200, ANSWER)
         self.script, self.gets, self.posts, self.connections, self.ended = [], [], [], [], []
 
     def hang_up(self):
@@ -71,11 +73,14 @@ class _Handler(socketserver.BaseRequestHandler):
         head, *parts = events
         headers = {name.decode(): value.decode() for name, value in head.headers}
         seen = Seen(number, head.target.decode(), headers, b"".join(part.data for part in parts))
-        if head.method == b"GET":
+        if server.on_health is not None and seen.target.endswith("/v2/health/ready"):
+            server.probes.append(seen)
+            steps = server.on_health
+        elif head.method == b"GET":
             server.gets.append(seen)
             steps = server.on_get
         else:
-            steps = server.script.pop(0) if server.script else http(200, ANSWER)
+            steps = server.script.pop(0) if server.script else server.on_post
             server.posts.append(seen)
         for step in steps if isinstance(steps, list) else [steps]:
             if step is CLOSE:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import duetime
+from tests.client.scripted import http
 from tests.support.certificates import certify
 from tests.support.models import doubler, onnx_model
 from tests.support.node import serving, wait_for
@@ -60,7 +61,7 @@ def test_tls_mistakes_say_what_to_do(guarded, folder, server, connect):
 
 def test_session_tickets_do_not_spoil_a_spare_connection(guarded, folder):
     with duetime.Client(f"https://{guarded.address}", key=API_KEY, ca=folder / "ca.pem") as client:
-        pool = client._pool
+        pool = client._driver._pools[0]
         pool._open_spare()
         spare = wait_for(lambda: list(pool._idle))[0]
         select.select([spare.socket], [], [], 5)
@@ -90,3 +91,13 @@ def test_a_new_version_with_other_datatypes_fails_no_call_over_a_unix_socket(tmp
         onnx_model(tmp_path / "double/2/model.onnx", graph)
         wait_for(lambda: client.infer("double", ROW).version == "2")
         assert client.infer("double", ROW)["y"].dtype == np.int32
+
+
+def test_the_key_and_ca_serve_a_list_of_mixed_schemes(guarded, folder, server, connect):
+    server.on_get = http(503)
+    addresses = [server.address, f"https://{guarded.address}"]
+    client = connect(addresses, key=API_KEY, ca=folder / "ca.pem")
+    assert client.infer("double", ROW)["y"].sum() == 20
+    assert wait_for(lambda: server.gets)[0].headers["authorization"] == f"Bearer {API_KEY}"
+    with pytest.raises(duetime.Unreachable, match="as ca"):
+        connect(addresses, key=API_KEY).ready()

@@ -43,6 +43,7 @@ def test_framings(server, connect, name):
             False,
             {},
         )
+        assert (answer.place, answer.reason) == (None, None)
     assert len(server.connections) == (1 if name in WHOLE else 2)
 
 
@@ -61,6 +62,12 @@ def test_what_the_headers_say(server, connect):
     answer = connect(server.address).infer("m", [1])
     assert (answer.degraded, answer.served_by, answer.timing_ms) == (True, "café", {"run": 2, "a": 0.5})
     assert str(answer["y"].tolist()) == "[nan, -inf]"
+
+
+def test_the_place_and_the_reason(server, connect):
+    server.script = [http(200, ANSWER, "Duetime-Place: central", "Duetime-Reason: busy")]
+    answer = connect(server.address).infer("m", [1])
+    assert (answer.place, answer.reason) == ("central", "busy")
 
 
 FAULTS = [

@@ -34,6 +34,16 @@ class Answer(Mapping[str, Tensor]):
         return unquote(self._header(b"duetime-served-by")) or None
 
     @property
+    def place(self) -> str | None:
+        """Where the node had it answered, if it says: local, peer, central, fallback or default."""
+        return self._header(b"duetime-place") or None
+
+    @property
+    def reason(self) -> str | None:
+        """A word for why the node chose that place, if it says."""
+        return self._header(b"duetime-reason") or None
+
+    @property
     def timing_ms(self) -> dict[str, float]:
         """The server's time in each stage, such as `queue` and `run`."""
         entries = self._header(b"server-timing").split(",")

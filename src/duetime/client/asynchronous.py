@@ -1,15 +1,17 @@
 """The client for asyncio."""
 
-import asyncio
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from typing import Any
 
 from duetime.client.answer import Answer
-from duetime.client.calls import Call, Calls, Duration, Result
+from duetime.client.arguments import Addresses, Duration
+from duetime.client.async_driver import AsyncDriver
+from duetime.client.calls import is_tls_fault
 from duetime.client.conversion import Inputs
-from duetime.transport.async_pool import AsyncPool
-from duetime.transport.outgoing import OutOfTime
+from duetime.client.errors import Unreachable
+from duetime.client.servers import Servers
+from duetime.errors import Unavailable
 
 
 class AsyncClient:
@@ -17,14 +19,14 @@ class AsyncClient:
 
     def __init__(
         self,
-        address: str,
+        address: Addresses,
         *,
         key: str | None = None,
         ca: str | PathLike[str] | None = None,
         timeout: Duration = "60s",
     ) -> None:
-        self._calls = Calls(address, key, ca, timeout)
-        self._pool = AsyncPool(self._calls.address)
+        self._servers = Servers(address, key, ca, timeout)
+        self._driver = AsyncDriver(self._servers)
 
     async def infer(
         self,
@@ -38,41 +40,50 @@ class AsyncClient:
         sticky_key: str | None = None,
         id: str | None = None,
         headers: Mapping[str, str] | None = None,
+        local_only: bool = False,
     ) -> Answer:
         """Run a model on a dict of arrays or lists, or on one of them if it has one input.
 
         `deadline` is a string with a unit, such as "20ms", or a timedelta, and counts from this call. "none"
-        makes the request patient. Left out, the model's own applies. Raises a subclass of RequestError.
+        makes the request patient. Left out, the model's own applies. `local_only` sends the input only to the
+        first address, and forbids that node to forward it. Raises a subclass of RequestError.
         """
-        return await self._run(
-            self._calls.infer(model, inputs, deadline, version, outputs, priority, sticky_key, id, headers)
+        return await self._driver.run(
+            self._servers.infer(
+                model, inputs, deadline, version, outputs, priority, sticky_key, id, headers, local_only
+            )
         )
 
     async def metadata(self, model: str, *, version: str | int | None = None) -> dict[str, Any]:
         """The model's versions, inputs and outputs."""
-        return await self._run(self._calls.metadata(model, version))
+        return await self._driver.run(self._servers.metadata(model, version))
 
     async def ready(self, model: str | None = None, *, version: str | int | None = None) -> bool:
-        """Whether the server, or one model, can answer. False also while the server cannot be reached."""
-        return await self._run(self._calls.ready(model, version))
+        """Whether any address can answer, or answer for one model. False also while none can be reached."""
+        try:
+            await self._driver.run(self._servers.expect_ready(model, version))
+        except (Unavailable, Unreachable) as error:
+            if is_tls_fault(error):
+                raise
+            return False
+        return True
 
     async def load(self, model: str) -> None:
-        """Load a model of the server's repository, and wait for it. This may need an admin key."""
-        await self._run(self._calls.control(model, b"load"))
+        """Load a model of the repository, and wait for it. It takes one address, and maybe an admin key."""
+        await self._driver.run(self._servers.control(model, "load"))
 
     async def unload(self, model: str) -> None:
-        """Stop serving a model. This may need an admin key."""
-        await self._run(self._calls.control(model, b"unload"))
+        """Stop serving a model. It takes one address, and maybe an admin key."""
+        await self._driver.run(self._servers.control(model, "unload"))
 
     async def index(self) -> list[dict[str, Any]]:
         """The name, version and state of each model that the server knows, and the reason for that state."""
-        return await self._run(self._calls.index())
+        return await self._driver.run(self._servers.index())
 
     async def close(self) -> None:
         """Close the connections. Requests in flight finish first."""
-        self._calls.closed = True
-        self._pool.close()
-        await asyncio.sleep(0)  # a transport closes its socket on the loop's next turn
+        self._servers.closed = True
+        await self._driver.close()
 
     async def __aenter__(self) -> "AsyncClient":
         return self
@@ -81,18 +92,4 @@ class AsyncClient:
         await self.close()
 
     def __repr__(self) -> str:
-        return f"AsyncClient({self._calls.address.url!r})"
-
-    async def _run(self, call: Call[Result]) -> Result:
-        try:
-            request = next(call)
-            while True:
-                try:
-                    reply = await self._pool.send(request)
-                except (OutOfTime, OSError) as error:
-                    request = call.throw(error)
-                else:
-                    request = call.send(reply)
-        except StopIteration as end:
-            result: Result = end.value
-            return result
+        return f"AsyncClient({self._servers})"

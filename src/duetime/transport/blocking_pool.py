@@ -1,9 +1,13 @@
 """Kept-alive connections to one server, for threads. `outgoing.py` has the rules.
 
+No socket blocks. An exchange is a generator that yields what it waits for, so that one thread can run several
+at once, and closing the generator abandons it.
+
 There is no lock, since a fork could leave one held: a deque's `pop` and `append` are atomic.
 """
 
 import contextlib
+import errno
 import os
 import select
 import socket
@@ -11,9 +15,10 @@ import ssl
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Generator, Sequence
 from concurrent import futures
-from typing import Any
+from select import POLLIN, POLLOUT
+from typing import Any, TypeVar
 
 from duetime.transport.address import Address
 from duetime.transport.outgoing import (
@@ -26,19 +31,84 @@ from duetime.transport.outgoing import (
 )
 from duetime.transport.replies import Reply, ReplyReader
 
-_READ_SIZE = 64 * 2**10
+GLANCE_NS = 20 * 10**6  # how long a background thread waits on sockets before it looks whether to stop
 
-_TimeLeft = Callable[[], float]
+_READ_SIZE = 64 * 2**10
+_NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+Result = TypeVar("Result")
+_Wait = tuple[socket.socket, int, int]
+Steps = Generator[_Wait, None, Result]
+"""Yields a socket, the event that it waits for, and the time at which it is thrown OutOfTime instead."""
+
+
+class Jobs:
+    """Steps that one thread runs side by side."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[Steps[None], _Wait] = {}
+
+    def start(self, steps: Steps[None]) -> None:
+        self._resume(steps, in_time=True)
+
+    def advance(self, until_ns: int) -> None:
+        """Return once some job has moved, or at `until_ns`."""
+        poller = select.poll()
+        for sock, event, limit_ns in self.waiting.values():
+            poller.register(sock, event)
+            until_ns = min(until_ns, limit_ns)
+        ready = dict(poller.poll(_ms_until(until_ns)))
+        now_ns = time.monotonic_ns()
+        for steps, (sock, _, limit_ns) in list(self.waiting.items()):
+            if (in_time := sock.fileno() in ready) or now_ns >= limit_ns:
+                self._resume(steps, in_time=in_time)
+
+    def close(self) -> None:
+        while self.waiting:
+            self.waiting.popitem()[0].close()
+
+    def _resume(self, steps: Steps[None], *, in_time: bool) -> None:
+        try:
+            self.waiting[steps] = next(steps) if in_time else steps.throw(OutOfTime())
+        except StopIteration:
+            self.waiting.pop(steps, None)
+
+
+def finish(steps: Steps[Result]) -> Result:
+    """Run one alone."""
+    try:
+        sock, event, until_ns = next(steps)
+        while True:
+            poller = select.poll()
+            poller.register(sock, event)
+            in_time = poller.poll(_ms_until(until_ns))
+            sock, event, until_ns = next(steps) if in_time else steps.throw(OutOfTime())
+    except StopIteration as end:
+        result: Result = end.value
+        return result
+    finally:
+        steps.close()
+
+
+def _ms_until(until_ns: int) -> float:
+    return max(until_ns - time.monotonic_ns(), 0) / 1e6
+
+
+def _event(error: OSError, otherwise: int) -> int:
+    """TLS may have to read in order to write, and the reverse."""
+    if isinstance(error, BlockingIOError):
+        return otherwise
+    return POLLIN if isinstance(error, ssl.SSLWantReadError) else POLLOUT
 
 
 class _Connection:
-    def __init__(self, address: Address, left_s: _TimeLeft) -> None:
-        self.socket = _connect(address, left_s)
+    def __init__(self, sock: socket.socket) -> None:
+        self.socket = sock
         self.reader = ReplyReader()
         self.idle_since_ns = 0
         self._pid = os.getpid()
         self._input = select.poll()
-        self._input.register(self.socket, select.POLLIN)
+        self._input.register(self.socket, POLLIN)
 
     def usable(self) -> bool:
         """Whether it is this process's own, and the server has neither closed it nor spoken out of turn."""
@@ -47,39 +117,36 @@ class _Connection:
         if not self._input.poll(0):
             return True
         try:
-            self.socket.setblocking(False)
             self.socket.recv(1)
         except OSError as error:
             return isinstance(error, ssl.SSLWantReadError)  # it was only TLS's session tickets
         return False
 
-    def exchange(self, request: Outgoing) -> Reply:
-        whole = self._write(request)
-        reply = None
-        while reply is None:
-            self.socket.settimeout(request.left_s())
-            try:
-                data = self.socket.recv(_READ_SIZE)
-            except TimeoutError:
-                raise
-            except OSError:
-                return self.reader.closed(cleanly=False)
-            reply = self.reader.feed(data) if data else self.reader.closed(cleanly=True)
-        self.reader.reusable &= whole
-        return reply
-
-    def _write(self, request: Outgoing) -> bool:
+    def exchange(self, request: Outgoing) -> Steps[Reply]:
+        sock, whole = self.socket, True
         for data in request.writes():
             unsent = memoryview(data)
-            while unsent:
-                self.socket.settimeout(request.left_s())
+            while unsent and whole:
                 try:
-                    unsent = unsent[self.socket.send(unsent) :]
-                except TimeoutError:
-                    raise
+                    unsent = unsent[sock.send(unsent) :]
+                except _NOT_YET as error:
+                    request.left_s()
+                    yield sock, _event(error, POLLOUT), request.until_ns
                 except OSError:  # the server may have said why before it closed
-                    return False
-        return True
+                    whole = False
+        yield sock, POLLIN, request.until_ns
+        while True:
+            try:
+                data = sock.recv(_READ_SIZE)
+            except _NOT_YET as error:
+                yield sock, _event(error, POLLIN), request.until_ns
+                continue
+            except OSError:
+                return self.reader.closed(cleanly=False)
+            if (reply := self.reader.feed(data) if data else self.reader.closed(cleanly=True)) is not None:
+                self.reader.reusable &= whole
+                return reply
+            request.left_s()
 
 
 class BlockingPool:
@@ -89,29 +156,35 @@ class BlockingPool:
         self._opening_spare: threading.Thread | None = None
         self._closed = False
 
-    def send(self, request: Outgoing) -> Reply:
+    def send(self, request: Outgoing) -> Steps[Reply]:
         """Raises OutOfTime, OSError, or TooLarge for the reply."""
         request.left_s()
         try:
             if (kept := self._take()) is not None:
-                with contextlib.suppress(Dropped):
-                    return self._exchange(kept, request)
-            return self._exchange(_Connection(self._address, request.left_s), request)
-        except (OutOfTime, TimeoutError) as error:
-            if getattr(error, "errno", None):  # the system's timeout, and not ours
-                raise
+                try:
+                    return (yield from self._exchange(kept, request))
+                except Dropped:
+                    request.left_s()
+            opened = yield from _connect(self._address, request.until_ns)
+            return (yield from self._exchange(opened, request))
+        except OutOfTime:
             self._open_spare()
-            raise OutOfTime from None
+            raise
 
     def close(self) -> None:
         """Requests in flight finish first."""
         self._closed = True
+        self._close_idle()
+        if (thread := self._opening_spare) is not None and thread.is_alive():
+            thread.join()
+
+    def _close_idle(self) -> None:
         while (connection := self._take()) is not None:
             connection.socket.close()
 
-    def _exchange(self, connection: _Connection, request: Outgoing) -> Reply:
+    def _exchange(self, connection: _Connection, request: Outgoing) -> Steps[Reply]:
         try:
-            reply = connection.exchange(request)
+            reply = yield from connection.exchange(request)
         except BaseException:
             connection.socket.close()
             raise
@@ -138,54 +211,78 @@ class BlockingPool:
         connection.idle_since_ns = time.monotonic_ns()
         self._idle.append(connection)
         if self._closed:
-            self.close()
+            self._close_idle()
 
     def _open_spare(self) -> None:
-        def open_one() -> None:
+        def open_one() -> Steps[None]:
             with contextlib.suppress(OSError, OutOfTime):
-                self._keep(_Connection(self._address, lambda: SPARE_TIMEOUT_S))
+                until_ns = time.monotonic_ns() + SPARE_TIMEOUT_S * 10**9
+                self._keep((yield from _connect(self._address, until_ns)))
+
+        def run() -> None:
+            with contextlib.closing(Jobs()) as jobs:
+                jobs.start(open_one())
+                while jobs.waiting and not self._closed:
+                    jobs.advance(time.monotonic_ns() + GLANCE_NS)
 
         if not (self._idle or self._closed or (self._opening_spare and self._opening_spare.is_alive())):
-            thread = self._opening_spare = threading.Thread(target=open_one, name="duetime", daemon=True)
+            thread = self._opening_spare = threading.Thread(target=run, name="duetime", daemon=True)
             thread.start()
 
 
-def _connect(address: Address, left_s: _TimeLeft) -> socket.socket:
+def _connect(address: Address, until_ns: int) -> Steps[_Connection]:
     failure = OSError(f"{address.host} has no address")
-    for family, _, _, _, place in _resolve(address, left_s):
+    for family, _, _, _, place in (yield from _resolve(address, until_ns)):
         with contextlib.ExitStack() as undo:
             try:
                 sock = undo.enter_context(socket.socket(family))
-                sock.settimeout(left_s())
-                sock.connect(place)
+                sock.setblocking(False)
+                if (code := sock.connect_ex(place)) == errno.EINPROGRESS:
+                    yield sock, POLLOUT, until_ns
+                    code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+                if code:
+                    raise OSError(code, os.strerror(code))
             except OSError as error:
                 failure = error
                 continue
             if family != socket.AF_UNIX:
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if address.tls is not None:
-                sock.settimeout(left_s())
-                sock = address.tls.wrap_socket(sock, server_hostname=address.host)
+                sock = address.tls.wrap_socket(
+                    sock, server_hostname=address.host, do_handshake_on_connect=False
+                )
+                yield from _shake_hands(undo.enter_context(sock), until_ns)
             undo.pop_all()
-            return sock
+            return _Connection(sock)
     raise failure
 
 
-def _resolve(address: Address, left_s: _TimeLeft) -> Sequence[tuple[Any, ...]]:
+def _shake_hands(sock: ssl.SSLSocket, until_ns: int) -> Steps[None]:
+    while True:
+        try:
+            return sock.do_handshake()
+        except _NOT_YET as error:
+            yield sock, _event(error, POLLIN), until_ns
+
+
+def _resolve(address: Address, until_ns: int) -> Steps[Sequence[tuple[Any, ...]]]:
     if address.unix_path is not None:
         return [(socket.AF_UNIX, socket.SOCK_STREAM, 0, "", address.unix_path)]
     query = (address.host, address.port, socket.AF_UNSPEC, socket.SOCK_STREAM)
     with contextlib.suppress(socket.gaierror):
         return socket.getaddrinfo(*query, flags=socket.AI_NUMERICHOST)
     found: futures.Future[Sequence[tuple[Any, ...]]] = futures.Future()
+    bell, rope = socket.socketpair()
 
     def look_up() -> None:
         try:
             found.set_result(socket.getaddrinfo(*query))
         except OSError as error:
             found.set_exception(error)
+        with rope, contextlib.suppress(OSError):
+            rope.send(b".")
 
-    threading.Thread(target=look_up, name="duetime", daemon=True).start()  # the resolver takes no timeout
-    if not futures.wait([found], left_s()).done:
-        raise OutOfTime
+    with bell:
+        threading.Thread(target=look_up, name="duetime", daemon=True).start()  # the resolver takes no timeout
+        yield bell, POLLIN, until_ns
     return found.result()
