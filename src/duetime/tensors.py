@@ -28,6 +28,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "FP64": np.dtype(np.float64),
     "BYTES": np.dtype(object),
 }
+_DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,13 +65,31 @@ class Signature:
     """A model's inputs and outputs by name, in the model's own order."""
 
     def __init__(
-        self, inputs: Iterable[TensorSpec], outputs: Iterable[TensorSpec], *, batch_axis: bool = True
+        self,
+        inputs: Iterable[TensorSpec],
+        outputs: Iterable[TensorSpec],
+        *,
+        batch_axis: bool = True,
+        is_open: bool = False,
     ) -> None:
+        self.is_open = is_open
+        """The model is another server's, and may have tensors that are not listed."""
         self.inputs = {spec.name: spec for spec in inputs}
         self.outputs = {spec.name: spec for spec in outputs}
         specs = [*self.inputs.values(), *self.outputs.values()]
         self.batch_axis = batch_axis and all(spec.shape and spec.shape[0] == -1 for spec in specs)
         """Whether every first axis counts rows. That alone does not make the rows independent."""
+
+    def closed(self, outputs: Tensors) -> "Signature":
+        """An open signature, as far as one answer shows it."""
+        specs = (
+            self.outputs.get(name) or TensorSpec(name, datatype_of(t), None) for name, t in outputs.items()
+        )
+        return Signature(self.inputs.values(), specs)
+
+
+def datatype_of(tensor: Tensor) -> str:
+    return _DATATYPES[tensor.dtype]
 
 
 def object_tensor(elements: Sequence[bytes | str], shape: Shape) -> Tensor:

@@ -10,6 +10,7 @@ from duetime.config.load import load_settings
 from duetime.node.logs import set_up_logs
 
 _MODELS, _NETWORK, _ACCESS, _OBSERVING = "Models", "Network", "Keys and TLS", "Observing"
+_ROUTING = "Routing"
 
 
 def _option(panel: str, metavar: str, meaning: str, default: str | bool = False) -> Any:
@@ -35,6 +36,17 @@ def serve(
     workers: Annotated[int | None, _option(_MODELS, "N", "Processes, each with its own cores.", "1")] = None,
     cache: Annotated[
         str | None, _option(_MODELS, "DIR", "Where to keep optimised graphs, or none.", "~/.cache/duetime")
+    ] = None,
+    upstream: Annotated[
+        list[str] | None,
+        _option(
+            _ROUTING,
+            "URL",
+            "A central node or other inference server, for what does not fit here. Repeatable.",
+        ),
+    ] = None,
+    peer: Annotated[
+        list[str] | None, _option(_ROUTING, "URL", "The same for a nearby node, which is spared bulk work.")
     ] = None,
     host: Annotated[
         str | None, _option(_NETWORK, "ADDRESS", "The address to listen on.", "127.0.0.1")

@@ -13,10 +13,10 @@ _KEY = re.compile(rf"[!-~]{{1,{MAX_KEY_LENGTH}}}")
 _RULE = f"a key is up to {MAX_KEY_LENGTH} ASCII letters, digits and signs, with no space"
 
 
-def read_keys(variable: str, file: Path | None) -> tuple[str, ...]:
+def read_keys(variable: str | None, file: Path | None) -> tuple[str, ...]:
     """No message repeats a key. A source that is given but empty is an error, lest the node start open."""
     keys = []
-    if (listed := os.environ.get(variable)) is not None:
+    if variable and (listed := os.environ.get(variable)) is not None:
         keys = [key.strip() for key in listed.split(",") if key.strip()]
         if not keys:
             raise SetupError(f"{variable} is set but empty; give it a key, or unset it")

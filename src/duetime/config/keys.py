@@ -53,15 +53,38 @@ DEFAULT_KEYS: Keys = {
     "must_warm_up": ("must_warm_up", values.flag),
     "versions": ("versions", values.version_policy),
     "sticky_header": ("sticky_header", values.header_name),
-    "shadow_tolerance": ("shadow_tolerance", values.tolerance),
+    "shadow_tolerance": ("shadow_tolerance", values.amount("0.001")),
+    "placement": ("placement", values.one_of("earliest", "cheapest")),
+    "local_only": ("local_only", values.flag),
+    "other_versions": ("other_versions", values.flag),
 }
 FOLDER_KEYS: Keys = {
     **DEFAULT_KEYS,
     "canary": ("canary", values.canary),
     "shadow": ("shadow", values.version),
+    "fallback": ("fallback", values.text),
+    "default": ("default", values.outputs),
 }
 MODEL_KEYS: Keys = {"path": ("path", values.text), **FOLDER_KEYS}
-ALL_TABLES = {"[server]": SERVER_KEYS, "[defaults]": DEFAULT_KEYS, "[models.NAME]": MODEL_KEYS}
+UPSTREAM_KEYS: Keys = {
+    "url": ("url", values.text),
+    "role": ("role", values.one_of("central", "peer")),
+    "name": ("name", values.text),
+    "key_file": ("key", values.text),
+    "key_env": ("key_env", values.text),
+    "ca": ("ca", values.text),
+    "price": ("price", values.amount("2.5")),
+    "models": ("models", values.names),
+    "warm_connections": ("warm_connections", values.whole(1, 4096)),
+    "max_connections": ("max_connections", values.whole(2, 4096)),
+    "patient_timeout": ("patient_timeout_ns", values.with_unit(parse_duration)),
+}
+ALL_TABLES = {
+    "[server]": SERVER_KEYS,
+    "[defaults]": DEFAULT_KEYS,
+    "[models.NAME]": MODEL_KEYS,
+    "[[upstreams]]": UPSTREAM_KEYS,
+}
 
 
 def known_keys(table: object, known: Iterable[str], where: str) -> dict[str, Any]:

@@ -18,8 +18,9 @@ from duetime.config.keys import (
     read_key,
     read_table,
 )
-from duetime.config.settings import ModelSettings, NodeSettings, ServerSettings, Source
+from duetime.config.settings import ModelSettings, Network, NodeSettings, ServerSettings, Source
 from duetime.config.text_files import read_text
+from duetime.config.upstreams import read_upstreams
 from duetime.errors import SetupError, one_line, quoted
 
 if sys.version_info >= (3, 11):
@@ -29,18 +30,25 @@ else:
 
 KEY_VARIABLES = {"api_keys": "DUETIME_API_KEY", "admin_keys": "DUETIME_ADMIN_KEY"}
 
+_TABLES = ("server", "defaults", "models", "upstreams")
+
 
 def load_settings(models: Sequence[str], config: Path | None, **flags: object) -> NodeSettings:
     """`flags` are named as the file's keys are. One that is None was not given."""
-    tables = known_keys(_read_toml(config), ("server", "defaults", "models"), str(config)) if config else {}
+    tables = known_keys(_read_toml(config), _TABLES, str(config)) if config else {}
+    base = config.parent if config else Path()
     server = read_table(tables.get("server", {}), SERVER_KEYS, f"{config}: [server]")
     defaults = read_table(tables.get("defaults", {}), DEFAULT_KEYS, f"{config}: [defaults]")
-    server = _with_paths(server, config.parent if config else Path())
+    server = _with_paths(server, base)
     server |= _with_paths(_read_flags(flags, SERVER_KEYS), Path())
     defaults |= _read_flags(flags, DEFAULT_KEYS)
-    sources = _read_models(tables.get("models", {}), defaults, config) if config else []
-    sources += [_source(location, defaults) for location in models]
-    return NodeSettings(_server(server), sources)
+    upstreams = read_upstreams(tables.get("upstreams", []), config, flags, lambda path: _expanded(base, path))
+    named = _read_models(tables.get("models", {}), defaults, config, bool(upstreams)) if config else []
+    sources = [each for each in named if each.location] + [_source(location, defaults) for location in models]
+    remote = {each.name or "": each.layered({}, {}) for each in named if not each.location}
+    return NodeSettings(
+        _server(server), sources, Network(upstreams, _source("", defaults).layered({}, {}), remote)
+    )
 
 
 def read_model_file(path: Path) -> dict[str, Any]:
@@ -79,7 +87,8 @@ def _read_flags(flags: dict[str, object], keys: Keys) -> dict[str, Any]:
     return dict(read_key(keys, key, value, f"--{key.replace('_', '-')}") for key, value in given.items())
 
 
-def _read_models(tables: object, defaults: dict[str, Any], config: Path) -> list[Source]:
+def _read_models(tables: object, defaults: dict[str, Any], config: Path, has_upstreams: bool) -> list[Source]:
+    """The location is empty for a model that only upstreams serve."""
     if not isinstance(tables, dict):
         raise SetupError(f"{config}: write each model as a table, [models.NAME]")
     sources = []
@@ -88,10 +97,10 @@ def _read_models(tables: object, defaults: dict[str, Any], config: Path) -> list
             raise SetupError(f"{config}: {quoted(name)} cannot be a model's name")
         where = f"{config}: [models.{name}]"
         fields = read_table(table, MODEL_KEYS, where)
-        location = fields.pop("path", None)
-        if location is None:
+        location = fields.pop("path", "")
+        if not location and (not has_upstreams or fields.get("local_only") or defaults.get("local_only")):
             raise SetupError(f'{where} needs a path, such as path = "{name}.onnx"')
-        if "://" not in location:
+        if location and "://" not in location:
             location = str(_expanded(config.parent, location))
         sources.append(_source(location, defaults, name, fields))
     return sources

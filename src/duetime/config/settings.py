@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from duetime.errors import SetupError
 
@@ -66,7 +66,7 @@ class VersionPolicy:
 
 @dataclass(frozen=True)
 class Traffic:
-    """How requests are shared between a model's versions. A change of these reloads nothing."""
+    """How requests are shared between a model's versions and places. A change of these reloads nothing."""
 
     versions: VersionPolicy = VersionPolicy()
     canary: dict[str, float] = field(default_factory=dict)
@@ -74,6 +74,17 @@ class Traffic:
     sticky_header: str = "duetime-sticky-key"
     shadow: str | None = None
     shadow_tolerance: float = 1e-3
+    placement: Literal["earliest", "cheapest"] = "earliest"
+    local_only: bool = False
+    other_versions: bool = True
+    """Whether an upstream that has another version may answer a request that names none."""
+    fallback: str | None = None
+    default: dict[str, Any] = field(default_factory=dict)
+
+
+class Policy(NamedTuple):
+    settings: ModelSettings
+    traffic: Traffic
 
 
 @dataclass(frozen=True)
@@ -87,17 +98,49 @@ class Source:
     own: dict[str, Any] = field(default_factory=dict)
     """The fields that its own table sets, which are already in `settings` and `traffic`."""
 
-    def layered(self, below: dict[str, Any], above: dict[str, Any]) -> tuple[ModelSettings, Traffic]:
+    def layered(self, below: dict[str, Any], above: dict[str, Any]) -> Policy:
         """With more fields: some that its own table overrides, and some that override it."""
         fields = below | self.own | above
+        layers = (vars(self.traffic), below, self.own, above)
+        fields["local_only"] = any(layer.get("local_only") for layer in layers)  # nothing overrides it
         of_traffic = {name: fields.pop(name) for name in vars(self.traffic) if name in fields}
         traffic = replace(self.traffic, **of_traffic)
         if traffic.shadow in traffic.canary:
             raise SetupError(f"version {traffic.shadow} cannot be both a canary and the shadow; choose one")
-        return replace(self.settings, **fields), traffic
+        return Policy(replace(self.settings, **fields), traffic)
+
+
+@dataclass(frozen=True)
+class UpstreamSettings:
+    url: str
+    name: str
+    role: Literal["central", "peer"] = "central"
+    key: str = field(default="", repr=False)
+    key_variable: str | None = None
+    ca: Path | None = None
+    price: float = 0
+    """Of a million requests, in any one currency."""
+    models: tuple[str, ...] = ()
+    """Those that may be sent to it; any, if empty."""
+    warm_connections: int = 4
+    max_connections: int = 256
+    patient_timeout_ns: int = 60 * SECOND_NS
+
+
+@dataclass(frozen=True)
+class Network:
+    """The upstreams, and how to serve the models that only they have."""
+
+    upstreams: tuple[UpstreamSettings, ...]
+    default: Policy
+    remote: dict[str, Policy]
+    """Of the tables that have no path."""
+    node_id: str = field(default_factory=lambda: os.urandom(8).hex())
+    """Shared by the node's workers, and new with each start. Names need not be unique."""
 
 
 @dataclass(frozen=True)
 class NodeSettings:
     server: ServerSettings
     sources: list[Source]
+    network: Network

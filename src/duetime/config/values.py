@@ -70,10 +70,25 @@ def numbers(value: object) -> dict[str, float]:
     return value
 
 
-def tolerance(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e9:
-        raise ValueError(f"expected a number of 0 or more, such as 0.001, got {shown(value)}")
-    return float(value)
+def amount(example: str) -> Reader:
+    def read(value: object) -> float:
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e9:
+            raise ValueError(f"expected a number of 0 or more, such as {example}, got {shown(value)}")
+        return float(value)
+
+    return read
+
+
+def names(value: object) -> tuple[str, ...]:
+    if not (value and isinstance(value, list | str)):
+        raise ValueError(f'expected a list of names, such as ["score"], got {shown(value)}')
+    return tuple(map(text, [value] if isinstance(value, str) else value))
+
+
+def outputs(value: object) -> dict[str, Any]:
+    if not (value and isinstance(value, dict)):
+        raise ValueError(f"expected a table of outputs, such as {{ risk = 0.5 }}, got {shown(value)}")
+    return value
 
 
 def gpus(value: object) -> tuple[int, ...]:

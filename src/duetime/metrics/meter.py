@@ -5,6 +5,7 @@ would cost a small model a fifth of its rate.
 """
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -59,6 +60,7 @@ class Meter:
     def __init__(self) -> None:
         self.outcomes = dict.fromkeys(OUTCOMES, 0)
         self.shadow = dict.fromkeys(SHADOW_RESULTS, 0)
+        self.routes: Counter[tuple[str, str]] = Counter()  # routed answers, by place and reason
         self.rows = 0  # of answered requests
         self.unanswered_ns = 0  # from arrival to outcome, summed over requests that got no answer
         self.hopeless = 0  # refusals that more workers would not have avoided
@@ -78,6 +80,11 @@ class Meter:
         self.outcomes[outcome] += 1
         self.rows += rows
         self._unsorted += (queue_ns, run_ns, total_ns)
+
+    def routed(self, place: str, reason: str) -> None:
+        self.routes[place, reason] += 1
+        if len(self._unsorted) >= 3 * MAX_UNSORTED:  # a gateway has no runs at which to do this
+            self._sort()
 
     def unanswered(self, outcome: str, total_ns: int) -> None:
         self.outcomes[outcome] += 1

@@ -1,11 +1,11 @@
 """A report in Prometheus's text format. It comes in short pieces, so that the caller can serve in between."""
 
 from collections.abc import Callable, Iterator, Mapping
-from itertools import accumulate
+from itertools import accumulate, chain
 
 from duetime.metrics.load import workers_needed
 from duetime.metrics.meter import Histogram, Meter
-from duetime.metrics.report import Report, VersionKey
+from duetime.metrics.report import UPSTREAM_RESULTS, Report, UpstreamReport, VersionKey
 
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 
@@ -20,7 +20,7 @@ def render(report: Report, ready: Mapping[VersionKey, bool]) -> Iterator[str]:
         yield _head(name, kind, meaning)
         for labels, meter in meters:
             yield series(name, labels, meter)
-    for name, kind, meaning, values in _of_the_node(report, ready):
+    for name, kind, meaning, values in chain(_of_the_node(report, ready), _of_upstreams(report)):
         yield _head(name, kind, meaning) + "".join(
             f"{name}{{{labels}}} {value}\n" if labels else f"{name} {value}\n"
             for labels, value in values.items()
@@ -32,7 +32,7 @@ def _head(name: str, kind: str, meaning: str) -> str:
 
 
 def _labels(key: VersionKey) -> str:
-    return f'model="{key[0].translate(_ESCAPES)}",version="{key[1]}"'
+    return f'model="{key[0].translate(_ESCAPES)}",version="{key[1].translate(_ESCAPES)}"'
 
 
 def _counts(name: str, labels: str, label: str, counts: Mapping[str, int]) -> str:
@@ -55,6 +55,11 @@ def _stages(name: str, labels: str, meter: Meter) -> str:
 
 def _shadow(name: str, labels: str, meter: Meter) -> str:
     return _counts(name, labels, "result", meter.shadow) if any(meter.shadow.values()) else ""
+
+
+def _routes(name: str, labels: str, meter: Meter) -> str:
+    routes = sorted(meter.routes.items())
+    return "".join(f'{name}{{{labels},place="{place}",reason="{why}"}} {n}\n' for (place, why), n in routes)
 
 
 _OF_EACH_VERSION: list[tuple[str, str, str, _Series]] = [
@@ -83,6 +88,7 @@ _OF_EACH_VERSION: list[tuple[str, str, str, _Series]] = [
         "The time that a batch took, over the time planned for it. Above 1 is an overrun.",
         lambda name, labels, meter: _histogram(name, labels, meter.percent_of_estimate, 100),
     ),
+    ("duetime_routed_total", "counter", "Answers of a model that is routed, by place and reason.", _routes),
     ("duetime_shadow_requests_total", "counter", "Copies offered to a shadow version, by result.", _shadow),
 ]
 
@@ -116,3 +122,39 @@ def _of_the_node(
         "Workers that have been replaced.",
         {"": report.restarts},
     )
+
+
+def _of_upstreams(report: Report) -> Iterator[tuple[str, str, str, Mapping[str, float]]]:
+    if not report.upstreams:
+        return
+    labels = {
+        name: f'upstream="{name.translate(_ESCAPES)}",role="{view.role}"'
+        for name, view in report.upstreams.items()
+    }
+    sent = {
+        f'{labels[name]},result="{result}"': report.forwarded[name, result]
+        for name in labels
+        for result in UPSTREAM_RESULTS
+    }
+    yield "duetime_upstream_requests_total", "counter", "Requests sent to an upstream, backups too.", sent
+    costs = {
+        labels[name]: report.forwarded[name, "answered"] * v.price / 1e6
+        for name, v in report.upstreams.items()
+    }
+    yield "duetime_upstream_cost_total", "counter", "Its answers, at its price.", costs
+    for name, meaning, value in _OF_EACH_UPSTREAM:
+        yield name, "gauge", meaning, {labels[each]: value(view) for each, view in report.upstreams.items()}
+
+
+_OF_EACH_UPSTREAM: list[tuple[str, str, Callable[[UpstreamReport], float]]] = [
+    ("duetime_upstream_up", "1 if every worker can reach it.", lambda view: int(view.problem is None)),
+    ("duetime_upstream_ejected_models", "Models for which it is ejected.", lambda view: len(view.ejected)),
+    (
+        "duetime_upstream_round_trip_seconds",
+        "The least of five probes.",
+        lambda view: view.round_trip_ns / 1e9,
+    ),
+    ("duetime_upstream_wait_seconds", "The longest wait that it reports.", lambda view: view.ahead_ns / 1e9),
+    ("duetime_upstream_in_flight", "Requests that it has not answered yet.", lambda view: view.in_flight),
+    ("duetime_upstream_connections", "Open connections to it.", lambda view: view.connections),
+]

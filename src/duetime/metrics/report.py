@@ -2,14 +2,45 @@
 
 from collections import Counter
 from collections.abc import Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from duetime.metrics.load import Load
 from duetime.metrics.meter import Meter
 
 MAX_RETIRED_METERS = 64  # kept so that a scrape still sees the last counts of an unloaded version
 
+UPSTREAM_RESULTS = ("answered", "refused", "expired", "invalid", "cancelled", "failed")
+
 VersionKey = tuple[str, str]  # a model's name, and a version
+
+
+@dataclass(frozen=True)
+class UpstreamReport:
+    role: str
+    url: str
+    price: float
+    problem: str | None
+    """Why it is out of reach."""
+    round_trip_ns: int
+    ahead_ns: int
+    """The longest wait that it reports."""
+    in_flight: int
+    connections: int
+    models: list[str]
+    ejected: list[str]
+
+    def joined(self, other: "UpstreamReport") -> "UpstreamReport":
+        """With the view of another worker."""
+        return replace(
+            self,
+            problem=self.problem or other.problem,
+            round_trip_ns=max(self.round_trip_ns, other.round_trip_ns),
+            ahead_ns=max(self.ahead_ns, other.ahead_ns),
+            in_flight=self.in_flight + other.in_flight,
+            connections=self.connections + other.connections,
+            models=sorted({*self.models, *other.models}),
+            ejected=sorted({*self.ejected, *other.ejected}),
+        )
 
 
 @dataclass
@@ -17,7 +48,12 @@ class Report:
     meters: dict[VersionKey, Meter] = field(default_factory=dict)
     strays: Counter[str] = field(default_factory=Counter)
     """Infer requests that reached no model, and any request without the right key, by error code."""
+    forwarded: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """Requests sent, by upstream and result."""
     restarts: int = 0
+    upstreams: dict[str, UpstreamReport] = field(default_factory=dict)
+    offered: set[VersionKey] = field(default_factory=set)
+    """The versions that upstreams serve."""
     queued: dict[VersionKey, int] = field(default_factory=dict)
     """The waiting requests of each version that is loaded."""
     loads: dict[int, Load] = field(default_factory=dict)
@@ -27,6 +63,7 @@ class Report:
         for key, meter in other.meters.items():
             self.meters.setdefault(key, Meter()).add(meter)
         self.strays += other.strays
+        self.forwarded += other.forwarded
         self.restarts += other.restarts
 
     def add(self, other: "Report") -> None:
@@ -34,7 +71,10 @@ class Report:
         for key, count in other.queued.items():
             self.queued[key] = self.queued.get(key, 0) + count
         self.loads |= other.loads
+        for name, view in other.upstreams.items():
+            self.upstreams[name] = self.upstreams[name].joined(view) if name in self.upstreams else view
 
     def forget_oldest(self, loaded: Container[VersionKey]) -> None:
-        for key in [key for key in self.meters if key not in loaded][:-MAX_RETIRED_METERS]:
+        retired = [key for key in self.meters if key not in loaded and key not in self.offered]
+        for key in retired[:-MAX_RETIRED_METERS]:
             del self.meters[key]

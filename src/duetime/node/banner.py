@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from duetime.config.settings import ServerSettings
 from duetime.config.units import format_duration
+from duetime.metrics.report import UpstreamReport
 from duetime.serving.loading import LoadedModel
 from duetime.serving.made_up import plain_inputs
 from duetime.serving.version import Version
@@ -18,7 +19,7 @@ from duetime.tensors import Tensor, TensorSpec
 from duetime.transport.listeners import Addresses
 
 MAX_INLINE_BODY = 1000  # a longer example goes into a file
-MAX_LISTED_CLASSES = 10
+MAX_LISTED_CLASSES = MAX_LISTED_MODELS = 10
 
 
 class Banner:
@@ -110,6 +111,12 @@ def listening_on(settings: ServerSettings, addresses: Addresses) -> str:
         places.append(f"gRPC {_url(settings, addresses.host, addresses.grpc_port).partition('//')[2]}")
     workers = f", with {settings.workers} workers" * (settings.workers > 1)
     return " and ".join(places) + workers
+
+
+def describe_upstream(name: str, view: UpstreamReport) -> str:
+    models = ", ".join(view.models[:MAX_LISTED_MODELS]) + ", ..." * (len(view.models) > MAX_LISTED_MODELS)
+    facts = f"is {format_duration(view.round_trip_ns)} away, and serves {models or 'no model yet'}"
+    return f"Upstream {name} ({view.role}) {view.problem or facts}"
 
 
 def too_slow(model: LoadedModel) -> str | None:

@@ -4,25 +4,56 @@ import logging
 from collections.abc import Mapping
 from functools import lru_cache
 from time import monotonic_ns
+from typing import Any
 
 from duetime.config.units import MAX_DURATION_NS, parse_deadline
 from duetime.errors import Failed, Invalid, RequestError, TooSlow
 from duetime.metrics.meter import outcome_of
 from duetime.node.tracing import Trace
-from duetime.request import Answerer, Request
-from duetime.serving.version import Version
+from duetime.protocol.between_nodes import VIA, read_via
+from duetime.protocol.infer_request import Envelope
+from duetime.request import Request, Terms
+from duetime.routing.choice import LOCAL
+from duetime.serving.version import Target
 from duetime.tensors import Tensors
 
 log = logging.getLogger(__name__)
 
+_NO = (b"false", b"no", b"0")
+
 
 class Call(Request):
-    """A front end subclasses this, sets `version` and `trace`, and submits it to `version.model`."""
+    """A front end subclasses this, fills its slots, and calls `start`."""
 
-    __slots__ = ("trace", "version")
+    __slots__ = ("envelope", "headers", "target", "trace")
 
+    envelope: Envelope[Any]
+    headers: Mapping[bytes, bytes]
+    target: Target
     trace: Trace | None
-    version: Version
+
+    def start(self) -> None:
+        if (parameters := self.envelope.parameters) is not None:
+            self.priority = parameters.priority
+            if parameters.timeout:
+                self.budget_ns = tightened(self.budget_ns, parameters.timeout * 1000)
+        self.target.model.submit(self)
+
+    def terms(self) -> Terms:
+        headers, envelope = self.headers, self.envelope
+        # Any value but a plain no keeps it here: a misspelling must not send an input away.
+        local_only = headers.get(b"duetime-local-only", b"no").strip().lower() not in _NO
+        outputs = tuple(
+            (output.name, output.parameters.classification if output.parameters else 0)
+            for output in envelope.outputs or ()
+        )
+        return Terms(
+            local_only or (envelope.parameters is not None and envelope.parameters.local_only),
+            read_via(headers[VIA]) if VIA in headers else (),
+            headers.get(b"duetime-degrade", b"").strip().lower() not in _NO,
+            headers,
+            outputs,
+        )
 
     def reply(self, outputs: Tensors, queue_ns: int, run_ns: int) -> None:
         """Encode and send. If it raises, it must have sent nothing."""
@@ -32,52 +63,59 @@ class Call(Request):
         raise NotImplementedError
 
     def answer(self, outputs: Tensors, queue_ns: int, run_ns: int) -> None:
-        version = self.version
+        target = self.target
         try:
             self.reply(outputs, queue_ns, run_ns)
         except RequestError as error:
             self.fail(error)
             return
         except Exception:  # the rest of the batch must still be answered
-            log.exception("failed while encoding an answer of model %r", version.model.name)
+            log.exception("failed while encoding an answer of model %r", target.model.name)
             self.fail(Failed("the server failed while encoding the answer; its log has the cause"))
             return
         total_ns = monotonic_ns() - self.arrival_ns
         outcome = "late" if total_ns > self.budget_ns > 0 else "on_time"
-        version.meter.answered(outcome, self.rows, queue_ns, run_ns, total_ns)
-        version.witness = self.inputs
-        if version.shadow is not None:
-            version.shadow(self, outputs)
+        version = target.local
+        if (origin := self.origin) is not None:
+            target.meter.routed(origin.place, origin.reason)
+            version = version if origin.place == LOCAL else None
+            if origin.degraded and outcome == "on_time":
+                outcome = "degraded"
+        target.meter.answered(outcome, self.rows, queue_ns, run_ns, total_ns)
+        if version is not None:
+            version.witness = self.inputs
+            if version.shadow is not None:
+                version.shadow(self, outputs)
         if self.trace is not None:
-            model = version.model
+            model = target.model
             self.trace.end(model.name, model.version, outcome, self.arrival_ns, queue_ns, run_ns, self.rows)
 
     def fail(self, error: RequestError) -> None:
-        record_failure(self.version, self.trace, self.arrival_ns, error)
+        record_failure(self.target, self.trace, self.arrival_ns, error)
         self.reply_error(error)
 
     def cancel(self) -> None:
         """The caller has gone. This does nothing once the request has its outcome."""
         if self.place is not None:
-            self.version.model.cancel(self)
-            _record(self.version, self.trace, self.arrival_ns, "cancelled", "")
+            self.target.model.cancel(self)
+            _record(self.target, self.trace, self.arrival_ns, "cancelled", "")
 
 
-def record_failure(version: Version, trace: Trace | None, arrival_ns: int, error: RequestError) -> None:
-    version.meter.hopeless += isinstance(error, TooSlow)
+def record_failure(target: Target, trace: Trace | None, arrival_ns: int, error: RequestError) -> None:
+    target.meter.hopeless += isinstance(error, TooSlow)
     # The message for bad input, or from a model, may quote the input, which does not belong in a trace.
-    _record(version, trace, arrival_ns, outcome_of(error), error.code)
+    _record(target, trace, arrival_ns, outcome_of(error), error.code)
 
 
-def _record(version: Version, trace: Trace | None, arrival_ns: int, outcome: str, code: str) -> None:
-    version.meter.unanswered(outcome, monotonic_ns() - arrival_ns)
+def _record(target: Target, trace: Trace | None, arrival_ns: int, outcome: str, code: str) -> None:
+    target.meter.unanswered(outcome, monotonic_ns() - arrival_ns)
     if trace is not None:
-        trace.end(version.model.name, version.model.version, outcome, arrival_ns, error=code)
+        trace.end(target.model.name, target.model.version, outcome, arrival_ns, error=code)
 
 
-def budget_of(model: Answerer, headers: Mapping[bytes, bytes]) -> int:
+def budget_of(configured_ns: int, headers: Mapping[bytes, bytes]) -> int:
     deadline = headers.get(b"duetime-deadline")
-    return model.budget_ns if deadline is None else _read_deadline(deadline)
+    return configured_ns if deadline is None else _read_deadline(deadline)
 
 
 def tightened(budget_ns: int, limit_ns: int) -> int:

@@ -1,8 +1,9 @@
 """The versions that a worker serves, by name; and why the others are missing."""
 
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
+from duetime.config.settings import Policy
 from duetime.errors import NotFound, Unavailable, quoted
 from duetime.node.orders import Arrangement, Troubles
 from duetime.serving.shadow import Shadow
@@ -12,6 +13,11 @@ from duetime.serving.version import Version
 MAX_LISTED = 20
 
 Headers = Mapping[bytes, bytes]
+
+
+def no_model(name: str, served: Iterable[str]) -> NotFound:
+    names = ", ".join(map(repr, sorted(served)[:MAX_LISTED])) or "none"
+    return NotFound(f"no model {quoted(name)}; this node serves {names}")
 
 
 class Model:
@@ -69,10 +75,19 @@ class Catalog:
     def model(self, name: str) -> Model:
         model = self._models.get(name)
         if model is None:
-            served = sorted(name for name, each in self._models.items() if each.versions)
-            names = ", ".join(map(repr, served[:MAX_LISTED])) or "none"
-            raise NotFound(f"no model {quoted(name)}; this node serves {names}")
+            raise no_model(name, filter(self.versions, self._models))
         return model
+
+    def names(self) -> Collection[str]:
+        """Of those that are served, and those that are meant to be."""
+        return self._models.keys()
+
+    def versions(self, name: str) -> Collection[str]:
+        return self._models[name].versions.keys() if name in self._models else ()
+
+    def policy(self, name: str) -> Policy | None:
+        model = self._models.get(name)
+        return Policy(model.arrangement.settings, model.arrangement.traffic) if model else None
 
     def troubles(self) -> Troubles:
         return {name: trouble for name, model in self._models.items() if (trouble := model.trouble())}

@@ -17,6 +17,7 @@ from duetime.node import status
 from duetime.node.catalog import Headers
 from duetime.node.endpoints import Endpoints
 from duetime.node.openapi import description
+from duetime.protocol.between_nodes import OFFERS_PATH
 from duetime.transport.exchange import JSON
 
 MODEL = r"/v2/models/([^/]+)(?:/versions/([^/]+))?"
@@ -106,7 +107,7 @@ async def _all_statistics(node: Endpoints, headers: Headers, body: bytes) -> Rep
 
 @_route(b"GET", MODEL)
 async def _metadata(node: Endpoints, headers: Headers, body: bytes, name: str, version: str | None) -> Reply:
-    return _json(node.model_metadata(name, version))
+    return _json(await node.model_metadata(name, version))
 
 
 @_route(b"GET", f"{MODEL}/ready")
@@ -118,7 +119,7 @@ async def _model_ready(
 
 @_route(b"GET", f"{MODEL}/config")
 async def _config(node: Endpoints, headers: Headers, body: bytes, name: str, version: str | None) -> Reply:
-    return _json(node.model_config(name, version))
+    return _json(await node.model_config(name, version))
 
 
 @_route(b"GET", f"{MODEL}/stats")
@@ -148,7 +149,7 @@ async def _unload(node: Endpoints, headers: Headers, body: bytes, name: str) -> 
 
 @_route(b"GET", "/metrics")
 async def _metrics(node: Endpoints, headers: Headers, body: bytes) -> Reply:
-    entries, report = await node.control.index(), await node.control.report()
+    entries, report = await node.entries(), await node.control.report()
     ready = {(entry.name, entry.version): entry.state == "READY" for entry in entries if entry.wanted}
     pieces, resumed_ns = [], time.monotonic_ns()
     for piece in prometheus.render(report, ready):
@@ -157,6 +158,12 @@ async def _metrics(node: Endpoints, headers: Headers, body: bytes) -> Reply:
             await asyncio.sleep(0)
             resumed_ns = time.monotonic_ns()
     return Reply(200, "".join(pieces).encode(), b"Content-Type: %b\r\n" % prometheus.CONTENT_TYPE)
+
+
+@_route(b"GET", OFFERS_PATH)
+async def _offers(node: Endpoints, headers: Headers, body: bytes) -> Reply:
+    draining = node.draining_since_ns is not None
+    return Reply(200, node.shopfront.reply(headers.get(b"duetime-edition"), draining=draining))
 
 
 @_route(b"GET", "/status")
@@ -173,8 +180,8 @@ async def _page(node: Endpoints, headers: Headers, body: bytes) -> Reply:
 async def _openapi(node: Endpoints, headers: Headers, body: bytes) -> Reply:
     models = []
     if node.access.allows(headers):
-        entries = await node.control.index()
+        entries = await node.entries()
         for name in dict.fromkeys(entry.name for entry in entries if entry.state == "READY"):
             with contextlib.suppress(RequestError):  # a restarted worker may not have it yet
-                models.append(node.catalog.model(name).get(None).model)
+                models.append(node.switchboard.find(name, None).model)
     return _json(description(models, needs_key=node.access.needs_key))

@@ -1,20 +1,25 @@
 """The handlers that HTTP and gRPC share. A front end only translates."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Collection
 from typing import Any
 from urllib.parse import quote
 
+from duetime.config.settings import ServerSettings
 from duetime.errors import Invalid, RequestError, Unavailable, quoted
 from duetime.metrics.meter import Meter
 from duetime.metrics.statistics import model_statistics
 from duetime.node.access import Access
-from duetime.node.catalog import Catalog, Headers
-from duetime.node.orders import Control
+from duetime.node.call import budget_of
+from duetime.node.catalog import Headers
+from duetime.node.offers import Shopfront
+from duetime.node.orders import Control, Entry, State
+from duetime.node.switchboard import Switchboard
 from duetime.node.tracing import Tracer
 from duetime.protocol.metadata import SERVER_METADATA, model_config, model_metadata
 from duetime.scheduling.work import NEVER
-from duetime.serving.version import Version
+from duetime.serving.version import Target
 
 _DRAINING = "the node is draining"
 
@@ -22,15 +27,16 @@ _DRAINING = "the node is draining"
 class Endpoints:
     def __init__(
         self,
-        node_name: str,
-        catalog: Catalog,
+        settings: ServerSettings,
+        switchboard: Switchboard,
         control: Control,
         access: Access,
         strays: Counter[str],
         tracer: Tracer | None,
     ) -> None:
-        self.served_by = quote(node_name, safe=" :/@")
-        self.catalog = catalog
+        self.served_by = quote(settings.name, safe=" :/@")
+        self.switchboard, self.catalog = switchboard, switchboard.catalog
+        self.shopfront = Shopfront(switchboard, settings.workers)
         self.control = control
         self.access = access
         self.tracer = tracer
@@ -44,36 +50,62 @@ class Endpoints:
             self._strays[error.code] += 1
             raise
 
-    def find(self, name: str, version: str | None, headers: Headers, arrival_ns: int = NEVER) -> Version:
-        """The version that takes an infer request. Submit to it before the event loop runs again."""
+    def find(
+        self, name: str, version: str | None, headers: Headers, arrival_ns: int = NEVER
+    ) -> Target | None:
+        """What takes an infer request. Submit to it before the event loop runs again.
+
+        None for a name that the upstreams may know: wait for `look_up`, and ask again.
+        """
         try:
             if self.draining_since_ns is not None and arrival_ns > self.draining_since_ns:
                 raise Unavailable(f"{_DRAINING}; send the request to another")
-            model = self.catalog.model(name)
-            return model.choose(headers) if model.varies and not version else model.get(version or None)
+            return self.switchboard.find(name, version or None, headers)
         except RequestError as error:
+            if self.draining_since_ns is None and self.switchboard.may_look_up(name):
+                return None
             self._strays[error.code] += 1
             raise
+
+    async def look_up(self, name: str, headers: Headers) -> None:
+        """It takes no longer than the request's deadline."""
+        budget_ns = self.switchboard.policy(name).settings.budget_ns
+        with contextlib.suppress(Invalid):
+            budget_ns = budget_of(budget_ns, headers)
+        await self.switchboard.look_up(name, budget_ns)
+
+    async def entries(self) -> list[Entry]:
+        """The manager's index, and the versions for which this node is a gateway."""
+        entries = await self.control.index()
+        known = {(entry.name, entry.version) for entry in entries}
+        for _, target in self.switchboard.gateways():
+            model = target.model
+            if (model.name, model.version) not in known:
+                state: State = "READY" if model.ready else "UNAVAILABLE"
+                reason = "" if model.ready else "no upstream that serves it is in reach"
+                entries.append(
+                    Entry(model.name, model.version, state, reason, budget_ns=model.budget_ns, remote=True)
+                )
+        return entries
 
     def server_metadata(self) -> dict[str, Any]:
         return SERVER_METADATA
 
-    def model_metadata(self, name: str, version: str | None) -> dict[str, Any]:
-        model = self.catalog.model(name)
-        served = model.get(version or None)
-        return model_metadata(served.model, [version] if version else sorted(model.versions, key=int))
+    async def model_metadata(self, name: str, version: str | None) -> dict[str, Any]:
+        target = await self._described(name, version)
+        return model_metadata(target.model, [version] if version else self.switchboard.versions(name))
 
-    def model_config(self, name: str, version: str | None) -> dict[str, Any]:
-        model = self.catalog.model(name)
-        served = model.get(version or None)
-        first = served.instances[0]
+    async def model_config(self, name: str, version: str | None) -> dict[str, Any]:
+        target = await self._described(name, version)
+        settings, traffic = self.switchboard.policy(name)
+        instances = target.local.instances if target.local else ()
         return model_config(
-            served.model,
-            served.found.settings,
-            model.arrangement.traffic.versions,
-            batches=first.batches,
-            instances=len(served.instances),
-            on_gpu=first.on_gpu,
+            target.model,
+            target.local.found.settings if target.local else settings,
+            traffic.versions,
+            batches=any(instance.batches for instance in instances),
+            instances=len(instances),
+            on_gpu=any(instance.on_gpu for instance in instances),
         )
 
     async def not_ready_because(self) -> str | None:
@@ -87,21 +119,26 @@ class Endpoints:
 
     async def model_not_ready_because(self, name: str, version: str | None) -> str | None:
         try:
-            model = self.catalog.model(name)
-            is_ready = model.get(version or None).model.ready
+            target = await self._described(name, version)
             if self.draining_since_ns is not None:
                 return _DRAINING
-            return (await self.control.troubles()).get(name) if is_ready else f"model {name!r} is restarting"
+            if not target.model.ready:
+                return f"model {name!r} {'is restarting' if target.local else 'has no upstream in reach'}"
+            return (
+                (await self.control.troubles()).get(name)
+                if target.local and target.local.model.ready
+                else None
+            )
         except Unavailable as error:
             return str(error)
 
     async def statistics(self, name: str | None, version: str | None) -> dict[str, Any]:
         if name:
-            self.catalog.model(name).get(version or None)
+            await self._described(name, version)
         meters = (await self.control.report()).meters
         keys = [
             (entry.name, entry.version)
-            for entry in await self.control.index()
+            for entry in await self.entries()
             if entry.state == "READY"
             and entry.name == (name or entry.name)
             and entry.version == (version or entry.version)
@@ -111,7 +148,7 @@ class Endpoints:
     async def index(self, *, ready_only: bool) -> list[dict[str, str]]:
         return [
             {"name": entry.name, "version": entry.version, "state": entry.state, "reason": entry.reason}
-            for entry in await self.control.index()
+            for entry in await self.entries()
             if entry.state == "READY" or not ready_only
         ]
 
@@ -128,3 +165,12 @@ class Endpoints:
 
     async def unload(self, name: str) -> None:
         await self.control.unload(name)
+
+    async def _described(self, name: str, version: str | None) -> Target:
+        try:
+            return self.switchboard.find(name, version or None)
+        except RequestError:
+            if not self.switchboard.may_look_up(name):
+                raise
+        await self.switchboard.look_up(name)
+        return self.switchboard.find(name, version or None)

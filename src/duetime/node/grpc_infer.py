@@ -1,13 +1,16 @@
 """ModelInfer and ModelStreamInfer. This is the hot path: under overload it refuses without decoding."""
 
+import asyncio
 from collections import deque
 from time import monotonic_ns
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from duetime.errors import Expired, RequestError
+from duetime.errors import Expired, Refused, RequestError
+from duetime.node.background import spawn
 from duetime.node.call import Call, budget_of, record_failure, tightened
 from duetime.node.endpoints import Endpoints
+from duetime.node.origins import origin_headers, origin_parameters
 from duetime.protocol.grpc_codec import (
     GrpcCodec,
     InferRequest,
@@ -16,14 +19,14 @@ from duetime.protocol.grpc_codec import (
     streamed_answer,
     streamed_error,
 )
-from duetime.protocol.infer_request import Envelope
-from duetime.serving.version import Version
+from duetime.serving.version import Target
 from duetime.tensors import Tensors
-from duetime.transport.exchange import Work
+from duetime.transport.exchange import Awaiting, Work
 from duetime.transport.grpc_call import Metadata, Rpc
 from duetime.transport.grpc_server import as_request_error
 
 MAX_STREAMED = 1024  # requests of one stream whose replies are not yet sent; the rest wait unread
+MAX_LOOKING = 1024
 MILLISECOND_NS = 10**6
 
 _TIMING = "queue;dur=%d.%03d, run;dur=%d.%03d"
@@ -33,7 +36,8 @@ _PASSED = Expired("the call's deadline passed before the model could answer; all
 class GrpcInfer:
     def __init__(self, endpoints: Endpoints) -> None:
         self._endpoints = endpoints
-        self._codecs: WeakKeyDictionary[Version, GrpcCodec] = WeakKeyDictionary()
+        self._codecs: WeakKeyDictionary[Target, GrpcCodec] = WeakKeyDictionary()
+        self._looking: set[asyncio.Task[None]] = set()
         self._trailers = (("duetime-served-by", endpoints.served_by), ("duetime-quality", "full"))
 
     def unary(self, rpc: Rpc, message: bytes | None) -> None:
@@ -45,55 +49,73 @@ class GrpcInfer:
     def submit(self, rpc: Rpc, caller: "Rpc | _Turn", request: Any, size: int) -> None:
         """Raises RequestError for a bad request. Any other outcome goes to `caller`."""
         headers, arrival_ns, tracer = rpc.headers, rpc.arrival_ns, self._endpoints.tracer
-        version = self._endpoints.find(request.model_name, request.model_version or None, headers, arrival_ns)
-        model = version.model
+        target = self._endpoints.find(request.model_name, request.model_version or None, headers, arrival_ns)
+        if target is None:
+            if len(self._looking) >= MAX_LOOKING:
+                raise Refused("too many requests wait to hear of a model from the upstreams; retry")
+            work = caller.work = Awaiting()
+            self._looking.add(task := spawn(self._submit_once_known(work, rpc, caller, request, size)))
+            task.add_done_callback(self._looking.discard)
+            return
+        model = target.model
         trace = None if tracer is None else tracer.start(headers, "grpc")
         try:
-            budget_ns = budget_of(model, headers)
+            budget_ns = budget_of(model.budget_ns, headers)
             if rpc.deadline_ns:
                 budget_ns = tightened(budget_ns, _rounded(rpc.deadline_ns - arrival_ns))
             refusal = model.turn_away(arrival_ns, budget_ns)
             if refusal is not None and not claims_urgency(request):
-                record_failure(version, trace, arrival_ns, refusal)
+                record_failure(target, trace, arrival_ns, refusal)
                 caller.fail(refusal)
                 return
-            codec = self._codecs.get(version) or self._new_codec(version)
+            codec = self._codecs.get(target) or self._new_codec(target)
             envelope, inputs = codec.decode_message(request)
         except RequestError as error:
-            record_failure(version, trace, arrival_ns, error)
+            record_failure(target, trace, arrival_ns, error)
             raise
-        priority = 0
-        if (parameters := envelope.parameters) is not None:
-            priority = parameters.priority
-            if parameters.timeout:
-                budget_ns = tightened(budget_ns, parameters.timeout * 1000)
         if size >= 4096:
             size = max(size, sum(tensor.nbytes for tensor in inputs.values()))
-        call = caller.work = _GrpcCall(inputs, size, arrival_ns, budget_ns, priority)
-        call.version, call.trace = version, trace
+        call = caller.work = _GrpcCall(inputs, size, arrival_ns, budget_ns, 0)
+        call.headers, call.target, call.trace = headers, target, trace
         call.caller, call.codec, call.envelope, call.trailers = caller, codec, envelope, self._trailers
         call.call_deadline_ns = rpc.deadline_ns
-        model.submit(call)
+        call.start()
 
-    def _new_codec(self, version: Version) -> GrpcCodec:
-        model = version.model
-        codec = self._codecs[version] = GrpcCodec(model.name, model.version, model.signature)
+    async def _submit_once_known(
+        self, work: Awaiting, rpc: Rpc, caller: "Rpc | _Turn", request: Any, size: int
+    ) -> None:
+        await self._endpoints.look_up(request.model_name, rpc.headers)
+        try:
+            if not work.is_cancelled:
+                self.submit(rpc, caller, request, size)
+        except Exception as error:
+            caller.fail(as_request_error(error))
+
+    def _new_codec(self, target: Target) -> GrpcCodec:
+        model = target.model
+        codec = self._codecs[target] = GrpcCodec(model.name, model.version, model.signature)
         return codec
 
 
 class _GrpcCall(Call):
-    __slots__ = ("call_deadline_ns", "caller", "codec", "envelope", "trailers")
+    __slots__ = ("call_deadline_ns", "caller", "codec", "trailers")
 
     call_deadline_ns: int
     caller: "Rpc | _Turn"
     codec: GrpcCodec
-    envelope: Envelope[Any]
     trailers: Metadata
 
     def reply(self, outputs: Tensors, queue_ns: int, run_ns: int) -> None:
         timing = _TIMING % (*divmod(queue_ns // 1000, 1000), *divmod(run_ns // 1000, 1000))
-        answer = self.codec.encode(self.envelope, outputs)
-        self.caller.finish(answer, (("server-timing", timing), *self.trailers))
+        if (origin := self.origin) is None:
+            answer, trailers = self.codec.encode(self.envelope, outputs), self.trailers
+        else:
+            own_name = dict(self.trailers)["duetime-served-by"]
+            parameters = origin_parameters(origin, self.target, own_name)
+            answer = self.codec.encode(self.envelope, outputs, origin.version, parameters)
+            trailers = tuple((name.lower(), value) for name, value in origin_headers(origin, own_name))
+            timing += f", network;dur={origin.network_ns / 1e6:.3f}" * bool(origin.served_by)
+        self.caller.finish(answer, (("server-timing", timing), *trailers))
 
     def reply_error(self, error: RequestError) -> None:
         self.caller.fail(error)
@@ -103,7 +125,7 @@ class _GrpcCall(Call):
         deadline_ns = self.call_deadline_ns
         slack_ns = (deadline_ns - self.arrival_ns) // 100 + 3 * MILLISECOND_NS
         if deadline_ns and self.place is not None and monotonic_ns() >= deadline_ns - slack_ns:
-            self.version.model.cancel(self)
+            self.target.model.cancel(self)
             self.fail(_PASSED)
         else:
             super().cancel()

@@ -127,10 +127,10 @@ class GrpcFront:
         return {"ready": reason is None}
 
     async def _model_metadata(self, request: Any) -> Body:
-        return self._endpoints.model_metadata(request.name, request.version or None)
+        return await self._endpoints.model_metadata(request.name, request.version or None)
 
     async def _model_config(self, request: Any) -> Body:
-        return {"config": self._endpoints.model_config(request.name, request.version or None)}
+        return {"config": await self._endpoints.model_config(request.name, request.version or None)}
 
     async def _statistics(self, request: Any) -> Body:
         return await self._endpoints.statistics(request.name or None, request.version or None)

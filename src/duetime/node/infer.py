@@ -1,66 +1,75 @@
 """The HTTP infer route of one version. This is the hot path: under overload it refuses without decoding."""
 
-from typing import Any
+from functools import lru_cache
 
 from duetime.errors import Invalid, RequestError, quoted
 from duetime.metrics.meter import outcome_of
-from duetime.node.call import Call, budget_of, record_failure, tightened
-from duetime.node.tracing import Tracer
+from duetime.node.call import Call, budget_of, record_failure
+from duetime.node.endpoints import Endpoints
+from duetime.node.origins import origin_headers, origin_parameters
 from duetime.protocol import compression
-from duetime.protocol.infer_request import Envelope, RequestDecoder
+from duetime.protocol.between_nodes import VIA, load_line
+from duetime.protocol.infer_request import RequestDecoder
 from duetime.protocol.infer_response import ResponseEncoder
-from duetime.serving.version import Version
+from duetime.request import Origin
+from duetime.routing.choice import LOCAL
+from duetime.serving.version import Target
 from duetime.tensors import Tensors
 from duetime.transport.exchange import JSON, Exchange
 from duetime.transport.known_heads import StillRefused
+from duetime.transport.outgoing import header_lines
 
 _BINARY = b"Content-Type: application/octet-stream\r\nInference-Header-Content-Length: %d\r\n"
-_TIMING = b"%b%bServer-Timing: queue;dur=%d.%03d, run;dur=%d.%03d\r\n"
+_TIMING = b"%b%bServer-Timing: queue;dur=%d.%03d, run;dur=%d.%03d%b\r\n"
 
 
 class InferRoute:
-    def __init__(self, version: Version, served_by: str, max_body: int, tracer: Tracer | None) -> None:
-        model = self._model = version.model
+    def __init__(self, target: Target, endpoints: Endpoints, max_body: int) -> None:
+        model = self._model = target.model
         self.encoder = ResponseEncoder(model.name, model.version, model.signature)
-        self.headers = b"Duetime-Served-By: %b\r\nDuetime-Quality: full\r\n" % served_by.encode()
-        self._version = version
+        self.headers = b"Duetime-Served-By: %b\r\nDuetime-Quality: full\r\n" % endpoints.served_by.encode()
+        self.target, self.served_by = target, endpoints.served_by
+        self._shopfront = endpoints.shopfront
         self._decoder = RequestDecoder(model.signature)
         self._max_body = max_body
-        self._tracer = tracer
+        self._tracer = endpoints.tracer
 
     def handle(self, exchange: Exchange) -> StillRefused | None:
         model, headers, body = self._model, exchange.headers, exchange.body
         trace = None if self._tracer is None else self._tracer.start(headers, "http")
         try:
-            budget_ns = budget_of(model, headers)
+            budget_ns = budget_of(model.budget_ns, headers)
             if b"content-encoding" in headers:
                 body = compression.decompress(body, headers[b"content-encoding"], self._max_body)
             refusal = model.turn_away(exchange.arrival_ns, budget_ns)
             if refusal is not None and not _claims_urgency(body):
-                record_failure(self._version, trace, exchange.arrival_ns, refusal)
-                exchange.fail(refusal)
+                record_failure(self.target, trace, exchange.arrival_ns, refusal)
+                self.fail(exchange, refusal)
                 return self._still_refused(refusal, budget_ns) if body is exchange.body else None
             json_length = headers.get(b"inference-header-content-length")
             envelope, inputs = self._decoder.decode(
                 body, None if json_length is None else _read_length(json_length)
             )
         except RequestError as error:
-            record_failure(self._version, trace, exchange.arrival_ns, error)
+            record_failure(self.target, trace, exchange.arrival_ns, error)
             raise
-        priority = 0
-        if (parameters := envelope.parameters) is not None:
-            priority = parameters.priority
-            if parameters.timeout:
-                budget_ns = tightened(budget_ns, parameters.timeout * 1000)
         size = len(body) if len(body) < 4096 else max(len(body), sum(t.nbytes for t in inputs.values()))
-        call = exchange.work = _HttpCall(inputs, size, exchange.arrival_ns, budget_ns, priority)
+        call = exchange.work = _HttpCall(inputs, size, exchange.arrival_ns, budget_ns, 0)
         call.route, call.exchange, call.envelope = self, exchange, envelope
-        call.version, call.trace = self._version, trace
-        model.submit(call)
+        call.headers, call.target, call.trace = headers, self.target, trace
+        call.start()
         return None
 
+    def fail(self, exchange: Exchange, error: RequestError) -> None:
+        exchange.fail(error, 0, JSON + self.for_nodes("") if VIA in exchange.headers else JSON)
+
+    def for_nodes(self, digest: str) -> bytes:
+        """Header lines for a node that has forwarded a request."""
+        load = load_line(self._shopfront.backlog(self.target))
+        return b"%bDuetime-Digest: %b\r\n" % (load, digest.encode()) if digest else load
+
     def _still_refused(self, refusal: RequestError, budget_ns: int) -> StillRefused:
-        turn_away, counts, outcome = self._model.turn_away, self._version.meter.outcomes, outcome_of(refusal)
+        turn_away, counts, outcome = self._model.turn_away, self.target.meter.outcomes, outcome_of(refusal)
 
         def still_refused(arrival_ns: int, body: bytes) -> bool:
             if turn_away(arrival_ns, budget_ns) is not refusal or _claims_urgency(body):
@@ -72,26 +81,39 @@ class InferRoute:
 
 
 class _HttpCall(Call):
-    __slots__ = ("envelope", "exchange", "route")
+    __slots__ = ("exchange", "route")
 
-    envelope: Envelope[Any]
     exchange: Exchange
     route: InferRoute
 
     def reply(self, outputs: Tensors, queue_ns: int, run_ns: int) -> None:
-        route, exchange = self.route, self.exchange
-        body, json_length = route.encoder.encode(self.envelope, outputs)
+        route, exchange, origin = self.route, self.exchange, self.origin
+        if origin is None:
+            body, json_length = route.encoder.encode(self.envelope, outputs)
+            lines, network = route.headers, b""
+        else:
+            parameters = origin_parameters(origin, self.target, route.served_by)
+            body, json_length = route.encoder.encode(self.envelope, outputs, origin.version, parameters)
+            lines = _origin_lines(origin[:4], route.served_by)
+            network = b", network;dur=%.3f" % (origin.network_ns / 1e6) if origin.served_by else b""
         kind = JSON if json_length is None else _BINARY % json_length
+        if VIA in exchange.headers:
+            kind += route.for_nodes(origin.digest if origin and origin.place != LOCAL else self.target.digest)
         accepted = exchange.headers.get(b"accept-encoding")
         if accepted and (coding := compression.choose_coding(accepted)):
             body = compression.compress(body, coding)
             kind += b"Content-Encoding: %b\r\n" % coding
         queue_us, run_us = queue_ns // 1000, run_ns // 1000
-        timing = (kind, route.headers, queue_us // 1000, queue_us % 1000, run_us // 1000, run_us % 1000)
+        timing = (kind, lines, queue_us // 1000, queue_us % 1000, run_us // 1000, run_us % 1000, network)
         exchange.respond(200, body, _TIMING % timing)
 
     def reply_error(self, error: RequestError) -> None:
-        self.exchange.fail(error)
+        self.route.fail(self.exchange, error)
+
+
+@lru_cache(maxsize=1024)
+def _origin_lines(origin: tuple[str, str, bool, str], own_name: str) -> bytes:
+    return header_lines(dict(origin_headers(Origin(*origin), own_name)))
 
 
 def _claims_urgency(body: bytes) -> bool:

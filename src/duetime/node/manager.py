@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import logging
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 from duetime.errors import Invalid, NotFound, SetupError, Unavailable, encodable, one_line, quoted
 from duetime.metrics.report import Report
@@ -15,6 +16,7 @@ from duetime.node.background import in_thread, spawn
 from duetime.node.logs import announce
 from duetime.node.model_state import Attempt, ModelState
 from duetime.node.orders import Arrangement, Entry, Host, Order, Receipt, Troubles
+from duetime.runtimes.identity import model_digest
 from duetime.runtimes.sources import FoundModel
 from duetime.serving.desired import Desired
 
@@ -25,10 +27,13 @@ MAX_LOADS = 4  # at once
 
 
 class Manager:
-    def __init__(self, host: Host, look_at: Callable[[str, bool], Awaitable[None]]) -> None:
+    def __init__(
+        self, host: Host, look_at: Callable[[str, bool], Awaitable[None]], cache: Path | None
+    ) -> None:
         """`look_at` has the source call `want` for a model now, if it has changed or must be taken anew."""
         self._host = host
         self._look_at = look_at
+        self._cache = cache
         self._models: dict[str, ModelState] = {}
         self._unloaded: set[str] = set()  # this outlasts a model's folder
         self._tickets = itertools.count()
@@ -135,7 +140,8 @@ class Manager:
             elif model.attempt is not None:
                 await model.changed.wait()
             elif model.removed:
-                await self._host.arrange(name, None)
+                if not model.traffic.local_only:  # forgotten, its name would be forwarded like any other
+                    await self._host.arrange(name, None)
                 if model.removed:
                     del self._models[name]
                     return
@@ -189,7 +195,10 @@ class Manager:
         path = None if attempt.over.is_set() else await in_thread(found.fetch)
         if path is None or attempt.over.is_set():
             return None
-        attempt.order = Order(next(self._tickets), found, path, self._rivals(), describe=not self._started)
+        digest = await in_thread(lambda: model_digest(found, path, self._cache))
+        if attempt.over.is_set():
+            return None
+        attempt.order = Order(next(self._tickets), found, path, digest, self._rivals(), not self._started)
         await self._arrange(model)
         receipt = await self._host.load(attempt.order)
         if model.would_take_over(found):

@@ -1,9 +1,9 @@
 """What the manager knows of one model, and how that reads to workers and to people."""
 
 import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from duetime.config.settings import Traffic
+from duetime.config.settings import ModelSettings, Traffic
 from duetime.node.orders import Arrangement, Entry, Order
 from duetime.runtimes.sources import FoundModel
 from duetime.serving.desired import Desired, Step, next_step
@@ -32,7 +32,9 @@ class ModelState:
     attempt: Attempt | None = None
     failed: dict[str, tuple[FoundModel, str]] = field(default_factory=dict)
     stable: str | None = None
-    traffic: Traffic = field(default_factory=Traffic)
+    traffic: Traffic = field(default_factory=lambda: Traffic(local_only=True))
+    """Until its settings have been read, no input may leave the node."""
+    settings: ModelSettings = field(default_factory=ModelSettings)
     arranged: Arrangement = field(default_factory=Arrangement)
     """The last that the workers took."""
     task: asyncio.Task[None] | None = None
@@ -61,6 +63,7 @@ class ModelState:
         if self.desired.problem is None:
             self.traffic = self.desired.traffic
             wanted = (*self.desired.candidates, *self.desired.trials)
+            self.settings = wanted[0].settings if wanted else self.settings
             self.failed = {
                 version: failure for version, failure in self.failed.items() if failure[0] in wanted
             }
@@ -73,11 +76,12 @@ class ModelState:
 
     def arrangement(self) -> Arrangement:
         serving, incoming = tuple(self.loaded.values()), self.attempt.order if self.attempt else None
+        empty = Arrangement(traffic=self.traffic, settings=self.settings)
         if self.unloaded or self.removed:
-            return Arrangement(absent_because="is unloaded; send it a load request", unloaded=True)
+            return replace(empty, absent_because="is unloaded; send it a load request", unloaded=True)
         if self.stable is not None or self.attempt is not None:
-            return Arrangement(serving, incoming, self.stable, self.traffic)
-        return Arrangement(serving, incoming, None, self.traffic, f"did not load: {self.fault()}")
+            return replace(empty, serving=serving, incoming=incoming, stable=self.stable)
+        return replace(empty, serving=serving, absent_because=f"did not load: {self.fault()}")
 
     def fault(self) -> str | None:
         """Why what is loaded is not what is desired, once there is nothing left to try."""

@@ -10,9 +10,10 @@ from importlib.util import find_spec
 import uvloop
 
 from duetime.config.load import KEY_VARIABLES
-from duetime.config.settings import NodeSettings, ServerSettings
+from duetime.config.settings import NodeSettings, ServerSettings, UpstreamSettings
+from duetime.config.upstreams import KEY_VARIABLE
 from duetime.errors import SetupError
-from duetime.node.banner import listening_on
+from duetime.node.banner import describe_upstream, listening_on
 from duetime.node.logs import announce
 from duetime.node.manager import Manager
 from duetime.node.tracing import check_tracing
@@ -21,6 +22,7 @@ from duetime.node.worker import Worker, WorkerSetup
 from duetime.node.workers.pool import Pool
 from duetime.node.workers.shares import divide_machine
 from duetime.serving.repository import Repository
+from duetime.serving.upstreams.upstream import address_of
 from duetime.transport.listeners import Addresses, listening
 from duetime.transport.tls import server_context
 
@@ -30,7 +32,8 @@ log = logging.getLogger(__name__)
 def serve(settings: NodeSettings) -> None:
     """Serve until a signal says to stop."""
     server = settings.server
-    for variable in KEY_VARIABLES.values():
+    upstreams = settings.network.upstreams
+    for variable in (*KEY_VARIABLES.values(), KEY_VARIABLE, *(each.key_variable or "" for each in upstreams)):
         os.environ.pop(variable, None)  # models have no need of them
     if server.grpc_port is not None and find_spec("grpc") is None:
         raise SetupError(
@@ -38,14 +41,19 @@ def serve(settings: NodeSettings) -> None:
         )
     server_context(server)
     traces = check_tracing(server)
+    for upstream in upstreams:
+        _check_upstream(upstream)
     repository = Repository(settings.sources)
+    if settings.network.remote and (clashes := settings.network.remote.keys() & repository.scan().keys()):
+        name = min(clashes)
+        raise SetupError(f"[models.{name}] has no path, but {name!r} is served here; give it its path there")
     with listening(server) as (listeners, addresses):
         _warn_if_exposed(server, addresses)
         setups = [
-            WorkerSetup(server, addresses, share, traces, repository.has_folders)
+            WorkerSetup(server, settings.network, addresses, share, traces, repository.has_folders)
             for share in divide_machine(server)
         ]
-        uvloop.run(_run(setups, repository, listeners))
+        uvloop.run(_run(settings, setups, repository, listeners))
 
 
 def _warn_if_exposed(settings: ServerSettings, addresses: Addresses) -> None:
@@ -61,22 +69,48 @@ def _warn_if_exposed(settings: ServerSettings, addresses: Addresses) -> None:
         log.warning("keys will cross the network in clear text, unless a proxy adds TLS; set --tls-cert")
 
 
-async def _run(setups: list[WorkerSetup], repository: Repository, listeners: list[socket.socket]) -> None:
-    settings = setups[0].settings
+def _check_upstream(upstream: UpstreamSettings) -> None:
+    address = address_of(upstream)
+    is_near = address.unix_path or address.host in ("localhost", "::1") or address.host.startswith("127.")
+    if upstream.key and not (address.tls or is_near):
+        log.warning(
+            "the key of upstream %r will cross the network in clear text; use https://", upstream.name
+        )
+
+
+def _judge(mistakes: dict[str, str], node: NodeSettings) -> None:
+    """A mistake in the configuration file stops the node. One in a folder can be mended as it runs."""
+    configured = {
+        *node.network.remote,
+        *(s.name for s in node.sources if s.own.keys() & {"fallback", "default"}),
+    }
+    for name, mistake in mistakes.items():
+        if name in configured:
+            raise SetupError(mistake)
+        log.error("%s", mistake)
+
+
+async def _run(
+    node: NodeSettings, setups: list[WorkerSetup], repository: Repository, listeners: list[socket.socket]
+) -> None:
+    settings = node.server
     signals: asyncio.Queue[None] = asyncio.Queue()
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     for number in (signal.SIGTERM, signal.SIGINT, *([] if under_nohup else [signal.SIGHUP])):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
     host = Worker(setups[0]) if len(setups) == 1 else Pool(setups)
     watcher = Watcher(repository, lambda name, desired: manager.want(name, desired))
-    manager = Manager(host, watcher.look_at)
+    manager = Manager(host, watcher.look_at, settings.cache)
     host.answer_to(manager)
 
     async def start() -> None:
         await watcher.start(watch=settings.watch)  # first, so that no model is ever said not to exist
         await host.open(listeners)
         await manager.start()
+        _judge(await host.mistakes(), node)
         await host.settle()
+        for name, view in (await host.report()).upstreams.items() if node.network.upstreams else ():
+            announce(describe_upstream(name, view))
         announce(f"Duetime is ready on {listening_on(settings, setups[0].addresses)}")
 
     starting, stop = asyncio.create_task(start()), asyncio.create_task(signals.get())

@@ -80,6 +80,8 @@ _INFER_HEADERS = {
         "While a canary takes a share, requests with the same key go to the same version. "
         "A model's `sticky_header` may name another header."
     ),
+    "Duetime-Local-Only": _header("`true`: the input is never forwarded to an upstream."),
+    "Duetime-Degrade": _header("`false`: an error is wanted, and not a fallback's answer or the default."),
     "Inference-Header-Content-Length": _JSON_LENGTH,
     "Content-Encoding": _header("Of the body.", TEXT | {"enum": ["gzip", "x-gzip", "deflate", "identity"]}),
     "Accept-Encoding": _header("The answer is compressed if this asks for `gzip` or `deflate`."),
@@ -92,8 +94,14 @@ _ANSWER = {
         "Server-Timing": _header(
             "Milliseconds in the queue and in the run: `queue;dur=0.041, run;dur=0.022`.", required=True
         ),
-        "Duetime-Served-By": _header("The node's name, URL-quoted.", required=True),
-        "Duetime-Quality": _header("`full`: the model itself answered.", {"enum": ["full"]}, required=True),
+        "Duetime-Served-By": _header("The name of the node that answered, URL-quoted.", required=True),
+        "Duetime-Quality": _header(
+            "`degraded` if a fallback or a default answered.", {"enum": ["full", "degraded"]}, required=True
+        ),
+        "Duetime-Place": _header(
+            "If the model is routed: `local`, `peer`, `central`, `fallback` or `default`."
+        ),
+        "Duetime-Reason": _header("Why it was answered there, such as `busy`."),
         "Inference-Header-Content-Length": _JSON_LENGTH,
         "Content-Encoding": _header("If `Accept-Encoding` asked for it.", {"enum": ["gzip", "deflate"]}),
     },
@@ -117,7 +125,8 @@ def description(models: Sequence[Answerer], *, needs_key: bool) -> Json:
     keyed = _node_paths() | _model_paths(name, examples, version_example) | _repository_paths(name, examples)
     for model in models:
         if request := one_row_request(model.signature):
-            path = f"/v2/models/{quote(model.name, safe='')}/versions/{model.version}/infer"
+            pin = f"/versions/{quote(model.version, safe='')}" * bool(model.version)
+            path = f"/v2/models/{quote(model.name, safe='')}{pin}/infer"
             summary = f"Run version {model.version} of {model.name} on one row"
             keyed[path] = {"post": _infer(f"infer {model.name}", summary, _ONE_ROW, request)}
     if needs_key:
@@ -167,6 +176,7 @@ def _node_paths() -> Json:
         "/v2": ("serverMetadata", "The server's version and extensions", _json(ref("ServerMetadata"))),
         "/v2/models/stats": ("allStatistics", "Counts for every model", _json(ref("Statistics"))),
         "/metrics": ("metrics", "Metrics for Prometheus", {"text/plain": {"schema": TEXT}}),
+        "/offers": ("offers", "What it serves and its load, for other nodes", _json({"type": "object"})),
         "/status": ("status", "Figures for the status page, in no stable form", _json({"type": "object"})),
     }
     return {path: {"get": _operation("Node", *route)} for path, route in routes.items()}

@@ -172,7 +172,8 @@ SCHEMAS: dict[str, Json] = {
         },
     ),
     "InferAnswer": record(
-        {"model_name": TEXT, "model_version": TEXT, "outputs": list_of(_OUTPUT)}, {"id": TEXT}
+        {"model_name": TEXT, "model_version": TEXT, "outputs": list_of(_OUTPUT)},
+        {"id": TEXT, "parameters": {"type": "object"}},
     ),
     "ServerMetadata": record({"name": TEXT, "version": TEXT, "extensions": list_of(TEXT)}),
     "TensorMetadata": record(

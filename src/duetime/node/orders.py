@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
-from duetime.config.settings import Traffic
+from duetime.config.settings import ModelSettings, Traffic
 from duetime.metrics.report import Report
 from duetime.runtimes.sources import FoundModel
 
@@ -16,6 +16,7 @@ class Order:
     ticket: int
     found: FoundModel
     path: Path
+    digest: str
     rivals: int
     """The versions that share a worker's cores."""
     describe: bool
@@ -44,6 +45,11 @@ class Arrangement:
     absent_because: str = "is loading; retry shortly"
     """Follows the model's name in a message, while there is no stable version."""
     unloaded: bool = False
+    settings: ModelSettings = field(default_factory=ModelSettings)
+    """For requests that go elsewhere while no version serves."""
+
+
+State = Literal["READY", "LOADING", "UNAVAILABLE"]
 
 
 @dataclass(frozen=True)
@@ -52,12 +58,14 @@ class Entry:
 
     name: str
     version: str
-    state: Literal["READY", "LOADING", "UNAVAILABLE"]
+    state: State
     reason: str = ""
     wanted: bool = True
     share: float = 0
     shadow: bool = False
     budget_ns: int = 0
+    remote: bool = False
+    """Only upstreams serve it."""
 
 
 Troubles = dict[str, str]

@@ -9,13 +9,12 @@ from urllib.parse import unquote
 
 from duetime.errors import Failed, Invalid, NotFound, Refused, RequestError, quoted
 from duetime.node.background import spawn
-from duetime.node.catalog import Model
 from duetime.node.control_routes import MODEL, ROUTES, Reply
 from duetime.node.endpoints import Endpoints
 from duetime.node.infer import InferRoute
-from duetime.serving.version import Version
+from duetime.serving.version import Target
 from duetime.transport.connection import Handler
-from duetime.transport.exchange import JSON, Exchange
+from duetime.transport.exchange import JSON, Awaiting, Exchange
 from duetime.transport.known_heads import StillRefused
 
 log = logging.getLogger(__name__)
@@ -31,7 +30,7 @@ class Routes:
     def __init__(self, endpoints: Endpoints, max_body: int) -> None:
         self._endpoints = endpoints
         self._max_body = max_body
-        self._infer_routes: dict[Version, InferRoute] = {}
+        self._infer_routes: dict[Target, InferRoute] = {}
         self._shortcuts: dict[bytes, Handler] = {}
         self._at_work: set[asyncio.Task[None]] = set()
 
@@ -71,26 +70,37 @@ class Routes:
     def _infer(self, exchange: Exchange, name: str, pinned: str | None) -> None:
         endpoints, target = self._endpoints, exchange.target
         endpoints.authorize(exchange.headers)
-        route = self._route(endpoints.find(name, pinned, exchange.headers, exchange.arrival_ns))
+        found = endpoints.find(name, pinned, exchange.headers, exchange.arrival_ns)
+        if found is None:
+            self._start(exchange, self._infer_once_known(exchange, exchange.body, name, pinned))
+            return
+        route = self._route(found)
         is_usual = b"?" not in target and len(target) < 512
         if is_usual and endpoints.draining_since_ns is None and len(self._shortcuts) < MAX_SHORTCUTS:
-            model = endpoints.catalog.model(name)
-            handler = self._with_canary(model) if model.varies and not pinned else route.handle
+            varies = found.local is not None and not pinned and endpoints.catalog.model(name).varies
+            handler = self._with_canary(name) if varies else route.handle
             self._shortcuts[target] = self._with_key(handler) if endpoints.access.needs_key else handler
         route.handle(exchange)
 
-    def _route(self, version: Version) -> InferRoute:
-        route = self._infer_routes.get(version)
+    async def _infer_once_known(self, exchange: Exchange, body: bytes, name: str, pinned: str | None) -> None:
+        work = exchange.work = Awaiting()
+        await self._endpoints.look_up(name, exchange.headers)
+        if not work.is_cancelled:
+            exchange.body = body
+            self._infer(exchange, name, pinned)
+            exchange.body = b""
+
+    def _route(self, target: Target) -> InferRoute:
+        route = self._infer_routes.get(target)
         if route is None:
-            served_by, tracer = self._endpoints.served_by, self._endpoints.tracer
-            route = self._infer_routes[version] = InferRoute(version, served_by, self._max_body, tracer)
+            route = self._infer_routes[target] = InferRoute(target, self._endpoints, self._max_body)
         return route
 
-    def _with_canary(self, model: Model) -> Handler:
+    def _with_canary(self, name: str) -> Handler:
         """No refusal is remembered, since the next request may go to another version."""
 
         def handle(exchange: Exchange) -> None:
-            self._route(model.choose(exchange.headers)).handle(exchange)
+            self._route(self._endpoints.switchboard.find(name, None, exchange.headers)).handle(exchange)
 
         return handle
 
@@ -103,7 +113,7 @@ class Routes:
 
         return handle
 
-    def _start(self, exchange: Exchange, replying: Coroutine[Any, Any, Reply]) -> None:
+    def _start(self, exchange: Exchange, replying: Coroutine[Any, Any, Reply | None]) -> None:
         """A caller that hangs up does not cancel this, so a load that it asked for still happens."""
         if len(self._at_work) >= MAX_CONTROL_REQUESTS:
             replying.close()
@@ -112,9 +122,10 @@ class Routes:
         task.add_done_callback(self._at_work.discard)
 
 
-async def _respond(exchange: Exchange, replying: Coroutine[Any, Any, Reply]) -> None:
+async def _respond(exchange: Exchange, replying: Coroutine[Any, Any, Reply | None]) -> None:
     try:
-        exchange.respond(*await replying)
+        if (reply := await replying) is not None:
+            exchange.respond(*reply)
     except RequestError as error:
         exchange.fail(error)
     except Exception:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from duetime.errors import SetupError
 from duetime.metrics.meter import Meter
-from duetime.metrics.report import Report
+from duetime.metrics.report import Report, VersionKey
 from duetime.node.background import in_thread, spawn
 from duetime.node.banner import Banner, other_tensors, too_slow
 from duetime.node.catalog import Catalog
@@ -40,6 +40,9 @@ class Shelf:
     @property
     def versions(self) -> list[Version]:
         return [*self._held.values(), *self._retiring]
+
+    def keys(self) -> set[VersionKey]:
+        return {(each.found.name, each.found.version) for each in self.versions}
 
     async def load(self, order: Order) -> Receipt:
         if order.ticket not in self._loading:
@@ -110,7 +113,9 @@ class Shelf:
 
         meter = self._counts.meters.setdefault((found.name, found.version), Meter())
         instances = [ServedModel(each, self._hardware.dispatcher(each.gpu), meter) for each in loaded]
-        version = self._held[order.ticket] = Version(found, instances, meter, loaded[0].profile.sample)
+        version = self._held[order.ticket] = Version(
+            found, instances, meter, loaded[0].profile.sample, order.digest
+        )
         if version.witness is None and unproven_because is None:
             version.witness = witness
         self._apply(found.name)
@@ -136,4 +141,4 @@ class Shelf:
         self._retiring.discard(version)
         meters, key = self._counts.meters, (version.found.name, version.found.version)
         meters[key] = meters.pop(key)  # now the last to be forgotten
-        self._counts.forget_oldest({(each.found.name, each.found.version) for each in self.versions})
+        self._counts.forget_oldest(self.keys())

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from duetime.errors import NotFound
 from duetime.metrics.load import workers_needed
 from duetime.metrics.meter import ROW_BOUNDS, TIME_BOUNDS_NS, Meter
+from duetime.metrics.report import UPSTREAM_RESULTS
 from duetime.node.catalog import Catalog
 from duetime.node.endpoints import Endpoints
 from duetime.node.orders import Entry
@@ -48,7 +49,7 @@ async def snapshot(node: Endpoints) -> dict[str, Any]:
     """Counts only grow, and a histogram has one more count than bounds. The page takes the differences."""
     # Each step takes time for every model, so the event loop serves in between.
     not_ready_because = await node.not_ready_because()
-    entries = await node.control.index()
+    entries = await node.entries()
     await asyncio.sleep(0)
     report = await node.control.report()
     clock_s = time.monotonic()
@@ -62,6 +63,9 @@ async def snapshot(node: Endpoints) -> dict[str, Any]:
                 "role": _role(entry, node.catalog),
                 "queued": report.queued.get(key, 0),
                 "outcomes": meter.outcomes,
+                "routes": [
+                    {"place": p, "reason": r, "count": n} for (p, r), n in sorted(meter.routes.items())
+                ],
                 "shadow_results": meter.shadow,
                 "latency": meter.total.counts,
                 "batches": meter.batch_rows.counts,
@@ -78,10 +82,16 @@ async def snapshot(node: Endpoints) -> dict[str, Any]:
         "latency_bounds_ns": TIME_BOUNDS_NS,
         "batch_bounds": ROW_BOUNDS,
         "versions": versions,
+        "upstreams": [
+            {"name": name, **vars(view), "results": {r: report.forwarded[name, r] for r in UPSTREAM_RESULTS}}
+            for name, view in report.upstreams.items()
+        ],
     }
 
 
 def _role(entry: Entry, catalog: Catalog) -> str:
+    if entry.remote:
+        return "gateway"
     if entry.state != "READY":
         return ""
     with contextlib.suppress(NotFound):  # a restarted worker may not have heard of the model yet

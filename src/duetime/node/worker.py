@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from duetime.config.settings import ServerSettings
+from duetime.config.settings import Network, ServerSettings
 from duetime.metrics.report import Report, VersionKey
 from duetime.node.access import Access
 from duetime.node.background import spawn
@@ -21,6 +21,7 @@ from duetime.node.hardware import Hardware, Share
 from duetime.node.orders import Arrangement, Control, Order, Receipt, Troubles
 from duetime.node.routes import Routes
 from duetime.node.shelf import Shelf
+from duetime.node.switchboard import Switchboard
 from duetime.node.tracing import Tracer
 from duetime.transport.arrivals import Arrivals
 from duetime.transport.listeners import Addresses
@@ -36,6 +37,7 @@ GIL_SLICE_S = 0.0002  # the loop waits this long for a loading thread, each time
 @dataclass(frozen=True)
 class WorkerSetup:
     settings: ServerSettings
+    network: Network
     addresses: Addresses
     share: Share
     traces: bool
@@ -55,6 +57,7 @@ class Worker:
         self._catalog = Catalog()
         self._banner = Banner(setup.settings, setup.addresses)
         self._shelf = Shelf(self._catalog, self._hardware, self._counts, self._banner, setup.settings.cache)
+        self._switchboard = Switchboard(self._catalog, setup.network, self._counts, self._shelf.keys)
         self._tracer = Tracer(setup.settings) if setup.traces else None
         self._grpc: GrpcFront | None = None
         self._sampling = spawn(self._sample())
@@ -63,10 +66,10 @@ class Worker:
         settings = self._setup.settings
         access = Access(settings, is_local=self._setup.addresses.is_local)
         strays = self._counts.strays
-        self._endpoints = Endpoints(settings.name, self._catalog, control, access, strays, self._tracer)
+        self._endpoints = Endpoints(settings, self._switchboard, control, access, strays, self._tracer)
         self._routes = Routes(self._endpoints, settings.max_body)
         self.http = HttpServer(settings, self._routes.handle, self._arrivals)
-        self._catalog.on_change += [self._routes.forget, self.http.forget_heads]
+        self._switchboard.on_change += [self._routes.forget, self.http.forget_heads]
 
     async def open(self, listeners: Sequence[socket.socket] = ()) -> None:
         """gRPC waits for the models that the node already serves, as other workers can take its calls."""
@@ -74,6 +77,7 @@ class Worker:
             await self.http.accept_from(listener)
         spawn(self._shelf.catch_up(self._endpoints.control.refresh, tried := asyncio.Event()))
         await tried.wait()
+        await self._switchboard.open()
         addresses = self._setup.addresses
         if addresses.grpc_port is not None:
             from duetime.node.grpc_routes import GrpcFront
@@ -86,6 +90,9 @@ class Worker:
         """A full collection of all that the libraries made would stall requests for tens of milliseconds."""
         gc.freeze()
         gc.set_threshold(50_000)
+
+    async def mistakes(self) -> dict[str, str]:
+        return self._switchboard.mistakes()
 
     async def load(self, order: Order) -> Receipt:
         return await self._shelf.load(order)
@@ -107,7 +114,8 @@ class Worker:
         report, before = self._gauges(), self._reported
         self._reported = {key: meter.events for key, meter in self._counts.meters.items()}
         moved = (key for key, events in self._reported.items() if events != before.get(key))
-        report.meters, report.strays = {key: self._counts.meters[key] for key in moved}, self._counts.strays
+        report.meters = {key: self._counts.meters[key] for key in moved}
+        report.strays, report.forwarded = self._counts.strays, self._counts.forwarded
         return report
 
     async def drain(self) -> None:
@@ -120,6 +128,7 @@ class Worker:
         self.http.close()
         if self._grpc is not None:
             await self._grpc.close()
+        self._switchboard.close()
         self._banner.close()
         self._shelf.close()
         if self._tracer is not None:
@@ -127,6 +136,10 @@ class Worker:
 
     def _gauges(self) -> Report:
         report = Report(loads={self._setup.share.worker: self._hardware.load(self.http.connections)})
+        report.upstreams = {
+            each.name: each.report() for each in self._switchboard.upstreams if not each.is_self
+        }
+        report.offered = self._counts.offered
         for version in self._shelf.versions:
             key = (version.found.name, version.found.version)
             report.queued[key] = report.queued.get(key, 0) + version.queued

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import cast
 
@@ -12,7 +12,7 @@ import numpy as np
 from duetime import errors
 from duetime.errors import Failed, Invalid, RequestError, one_line, quoted
 from duetime.protocol.binary_tensors import read_binary, write_binary
-from duetime.protocol.json_tensors import JsonReader, wrap_non_finite
+from duetime.protocol.json_tensors import JsonReader, spell_non_finite, wrap_non_finite
 from duetime.protocol.layout import Layout
 from duetime.protocol.statuses import HTTP_STATUS
 from duetime.tensors import DTYPES, Shape, Signature, Tensor, Tensors, TensorSpec
@@ -64,16 +64,16 @@ _decode_response = msgspec.json.Decoder(_Response).decode
 
 
 def encode_request(
-    inputs: Iterable[tuple[str, str, Tensor]], outputs: Sequence[str], priority: int, request_id: str | None
+    inputs: Iterable[tuple[str, str, Tensor]],
+    outputs: Sequence[str],
+    priority: int,
+    request_id: str | None,
+    classes: Mapping[str, int] | None = None,
+    timeout_us: int = 0,
 ) -> tuple[bytes, int]:
     """The body, and the length of its JSON. Each input is a name, a datatype and a tensor of that type."""
     listed, blobs = [], []
-    parameters: dict[str, object] = {"binary_data_output": True}
-    envelope: dict[str, object] = {"parameters": parameters}
-    if outputs:
-        envelope["outputs"] = [{"name": name, "parameters": {"binary_data": True}} for name in outputs]
-    if priority:
-        parameters["priority"] = priority
+    envelope = _envelope(outputs, priority, classes, timeout_us, binary=True)
     if request_id is not None:
         envelope["id"] = request_id
     try:
@@ -85,6 +85,49 @@ def encode_request(
     except UnicodeEncodeError as error:
         raise Invalid(f"{quoted(error.object)} cannot be written in UTF-8; remove its surrogates") from None
     return b"".join([text, *blobs]), len(text)
+
+
+def encode_json_request(
+    inputs: Iterable[tuple[str, str, Tensor]],
+    outputs: Sequence[str],
+    priority: int,
+    classes: Mapping[str, int],
+    timeout_us: int,
+) -> bytes:
+    """For a server that has no binary tensors."""
+    listed = []
+    for name, datatype, tensor in inputs:
+        values = tensor.ravel().tolist()
+        if datatype == "BYTES":
+            try:
+                values = [value if isinstance(value, str) else value.decode() for value in values]
+            except UnicodeDecodeError:
+                raise Invalid(f"input {quoted(name)} is not UTF-8, so JSON cannot carry it") from None
+        elif tensor.dtype.kind == "f" and not np.isfinite(tensor).all():
+            values = spell_non_finite(values)
+        listed.append({"name": name, "datatype": datatype, "shape": tensor.shape, "data": values})
+    return _encode(_envelope(outputs, priority, classes, timeout_us, binary=False) | {"inputs": listed})
+
+
+def _envelope(
+    outputs: Sequence[str], priority: int, classes: Mapping[str, int] | None, timeout_us: int, *, binary: bool
+) -> dict[str, object]:
+    parameters: dict[str, object] = {"binary_data_output": True} if binary else {}
+    if priority:
+        parameters["priority"] = priority
+    if timeout_us:
+        parameters["timeout"] = timeout_us
+    envelope: dict[str, object] = {"parameters": parameters} if parameters else {}
+    if outputs:
+        envelope["outputs"] = [_requested(name, (classes or {}).get(name, 0), binary) for name in outputs]
+    return envelope
+
+
+def _requested(name: str, classes: int, binary: bool) -> dict[str, object]:
+    parameters = {
+        key: value for key, value in (("binary_data", binary), ("classification", classes)) if value
+    }
+    return {"name": name, "parameters": parameters} if parameters else {"name": name}
 
 
 def decode_answer(body: bytes, json_length: bytes | None) -> tuple[Tensors, str | None]:

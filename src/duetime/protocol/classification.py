@@ -28,6 +28,8 @@ def classify(tensor: Tensor, spec: TensorSpec, k: int, *, batch_axis: bool) -> T
 
     Ties go to the lower index, and NaN comes last.
     """
+    if tensor.dtype.kind == "O":
+        return tensor  # an upstream has done it
     rows = tensor.shape[:1] if batch_axis else ()
     scores = tensor.reshape(math.prod(rows), math.prod(tensor.shape[len(rows) :]))
     k = min(k, scores.shape[1])

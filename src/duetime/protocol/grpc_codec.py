@@ -14,16 +14,17 @@ from duetime.protocol.infer_request import (
     MAX_CACHED_LAYOUTS,
     MAX_ID_LENGTH,
     Envelope,
-    Input,
     Parameters,
     RequestDecoder,
     RequestedOutput,
     TensorParameters,
 )
+from duetime.protocol.infer_response import AnswerParameters
 from duetime.protocol.layout import Layout
 from duetime.tensors import Shape, Signature, Tensor, Tensors, object_tensor
 
 MAX_REPEATS_COUNTED = 1000
+MAX_UNLISTED_OUTPUTS = 1024
 
 InferRequest = INFERENCE["ModelInferRequest"]
 _Response = INFERENCE["ModelInferResponse"]
@@ -69,6 +70,8 @@ class GrpcCodec(RequestDecoder):
         super().__init__(signature)
         self._layouts: dict[tuple[str, str, Shape], Layout] = {}
         self._head: bytes = _Response(model_name=name, model_version=version).SerializeToString()
+        self._name, self._version = name, version
+        self._max_outputs = MAX_UNLISTED_OUTPUTS if signature.is_open else len(signature.outputs)
         self._all_outputs = [RequestedOutput(output) for output in signature.outputs]
 
     def decode_message(self, request: Any) -> tuple[Envelope[Any], Tensors]:
@@ -93,20 +96,31 @@ class GrpcCodec(RequestDecoder):
             if len(tensors) <= index:  # a repeat, and there may be millions more
                 break
         if not len(inputs) == len(tensors) == len(self._signature.inputs):
-            named = inputs[: len(self._signature.inputs) + MAX_REPEATS_COUNTED]
-            raise self._missing_or_repeated(Envelope([Input(given.name, (), "") for given in named]))
+            self._check_names([given.name for given in inputs[: len(tensors) + MAX_REPEATS_COUNTED]])
         envelope: Envelope[Any] = Envelope([], request.id)
         if outputs := request.outputs:
             # One more than the model has is sure to hold a fault.
-            envelope.outputs = [_requested(output) for output in outputs[: len(self._all_outputs) + 1]]
+            envelope.outputs = [_requested(output) for output in outputs[: self._max_outputs + 1]]
         if parameters := request.parameters:
             envelope.parameters = Parameters(_whole(parameters, "timeout"), _whole(parameters, "priority"))
+            envelope.parameters.local_only = _flag(parameters, "local_only")
         if outputs or parameters or envelope.id:
             self._check_options(envelope)
         return envelope, tensors
 
-    def encode(self, envelope: Envelope[Any], tensors: Tensors) -> bytes:
+    def encode(
+        self,
+        envelope: Envelope[Any],
+        tensors: Tensors,
+        version: str = "",
+        parameters: AnswerParameters | None = None,
+    ) -> bytes:
+        if self._signature.is_open:
+            codec = GrpcCodec(self._name, self._version, self._signature.closed(tensors))
+            return codec.encode(envelope, tensors, version, parameters)
         parts = [self._head]
+        if parameters:
+            parts.append(_origin(version, tuple(parameters.items())))
         if envelope.id:
             text = envelope.id.encode()
             parts += (_field_start(_ID, len(text)), text)
@@ -192,6 +206,19 @@ def _whole(parameters: Any, name: str) -> int:
         )
     value: int = getattr(parameters[name], kind)
     return value
+
+
+def _flag(parameters: Any, name: str) -> bool:
+    if name in parameters and (kind := parameters[name].WhichOneof("parameter_choice")) != "bool_param":
+        raise Invalid(f"parameter {quoted(name)}: expected a bool_param, got {kind or 'no value'}")
+    return name in parameters and parameters[name].bool_param
+
+
+@lru_cache(maxsize=1024)
+def _origin(version: str, parameters: tuple[tuple[str, str | bool], ...]) -> bytes:
+    fields = {name: {"bool_param" if value is True else "string_param": value} for name, value in parameters}
+    encoded: bytes = _Response(model_version=version, parameters=fields).SerializeToString()
+    return encoded
 
 
 @lru_cache(maxsize=1024)

@@ -73,6 +73,7 @@ INFERENCE = Schema(
             "string model_name = 1",
             "string model_version = 2",
             "string id = 3",
+            "map<string, InferParameter> parameters = 4",
             "repeated InferOutputTensor outputs = 5",
             "repeated bytes raw_output_contents = 6",
         ],

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import re
+from collections import Counter
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -12,7 +13,7 @@ from duetime.protocol.binary_tensors import read_binary
 from duetime.protocol.classification import check_classification
 from duetime.protocol.json_tensors import FLAT_TYPES, JsonReader, wrap_non_finite
 from duetime.protocol.layout import Layout, listed, shortened
-from duetime.tensors import DTYPES, Shape, Signature, Tensors
+from duetime.tensors import DTYPES, Shape, Signature, Tensors, TensorSpec
 
 MAX_ID_LENGTH = 1024
 MAX_CACHED_LAYOUTS = 1024
@@ -45,6 +46,7 @@ class Parameters(msgspec.Struct, gc=False):
     timeout: int = 0  # microseconds
     priority: int = 0
     binary_data_output: bool = False
+    local_only: bool = False
 
 
 class Envelope(msgspec.Struct, Generic[Data], gc=False):
@@ -94,7 +96,7 @@ class RequestDecoder:
             else:
                 raise reader.layout.mismatch("data or binary_data_size", "neither")
         if not len(envelope.inputs) == len(tensors) == len(self._signature.inputs):
-            raise self._missing_or_repeated(envelope)
+            self._check_names([given.name for given in envelope.inputs])
         if offset != len(body):
             raise Invalid(f"the body has {len(body) - offset} bytes after its last binary tensor")
         if envelope.outputs or envelope.parameters or envelope.id:
@@ -109,15 +111,16 @@ class RequestDecoder:
         self._readers[given.name, given.datatype, given.shape] = reader
         return reader
 
-    def _missing_or_repeated(self, envelope: Envelope[Any]) -> Invalid:
-        names = [given.name for given in envelope.inputs]
+    def _check_names(self, names: list[str]) -> None:
+        counts = Counter(names)
         for name, spec in self._signature.inputs.items():
-            if name not in names:
-                return Invalid(
+            if name not in counts:
+                raise Invalid(
                     f"input {name!r}: expected {spec.datatype} {spec.listed_shape}, but it is missing"
                 )
-        repeated = max(self._signature.inputs, key=names.count)
-        return Invalid(f"input {repeated!r}: expected once, got {names.count(repeated)} times")
+        for name, count in counts.most_common(1):
+            if count > 1:
+                raise Invalid(f"input {quoted(name)}: expected once, got {count} times")
 
     def _check_options(self, envelope: Envelope[Any]) -> None:
         if envelope.id and len(envelope.id) > MAX_ID_LENGTH:
@@ -128,7 +131,7 @@ class RequestDecoder:
             raise Invalid(f"parameter {name!r}: expected 0 or more, got {got}")
         known, seen = self._signature.outputs, set()
         for output in envelope.outputs or ():
-            if output.name not in known:
+            if output.name not in known and not self._signature.is_open:
                 raise Invalid(f"unknown output {quoted(output.name)}; the model gives {listed(known)}")
             if output.name in seen:
                 raise Invalid(f"output {output.name!r} is asked for twice")
@@ -139,7 +142,8 @@ class RequestDecoder:
                         f"output {output.name!r}: shared memory is not supported; read it from the body"
                     )
                 if options.classification:
-                    check_classification(known[output.name], options.classification)
+                    spec = known.get(output.name) or TensorSpec(output.name, "FP32", None)
+                    check_classification(spec, options.classification)
 
 
 def _binary_size(given: Input[Any], layout: Layout, available: int, json_length: int | None) -> int | None:

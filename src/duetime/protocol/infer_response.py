@@ -11,6 +11,8 @@ from duetime.protocol.infer_request import Envelope, TensorParameters
 from duetime.protocol.json_tensors import spell_non_finite
 from duetime.tensors import Shape, Signature, Tensor, Tensors
 
+AnswerParameters = dict[str, str | bool]
+
 
 class _Output(msgspec.Struct, gc=False, omit_defaults=True):
     name: str
@@ -25,6 +27,7 @@ class _Response(msgspec.Struct, gc=False, omit_defaults=True):
     model_version: str
     outputs: list[_Output]
     id: str | None = None
+    parameters: AnswerParameters | None = None
 
 
 _encode = msgspec.json.Encoder().encode
@@ -39,8 +42,17 @@ class ResponseEncoder:
         self._datatypes = {spec.name: spec.datatype for spec in signature.outputs.values()}
         self._all_as_json = [(name, False, 0) for name in signature.outputs]
 
-    def encode(self, envelope: Envelope[Any], tensors: Tensors) -> tuple[bytes, int | None]:
+    def encode(
+        self,
+        envelope: Envelope[Any],
+        tensors: Tensors,
+        version: str = "",
+        parameters: AnswerParameters | None = None,
+    ) -> tuple[bytes, int | None]:
         """The body; and the length of its JSON, if binary tensors follow."""
+        if self._signature.is_open:
+            encoder = ResponseEncoder(self._name, self._version, self._signature.closed(tensors))
+            return encoder.encode(envelope, tensors, version, parameters)
         outputs, blobs = [], []
         for name, binary, classes in (
             self._wanted(envelope) if envelope.outputs or envelope.parameters else self._all_as_json
@@ -57,7 +69,7 @@ class ResponseEncoder:
             else:
                 data = _texts(name, tensor) if datatype == "BYTES" else tensor.ravel().tolist()
                 outputs.append(_Output(name, datatype, tensor.shape, data))
-        response = _Response(self._name, self._version, outputs, envelope.id)
+        response = _Response(self._name, version or self._version, outputs, envelope.id, parameters)
         text = _encode(response)
         if b"null" in text:  # as msgspec writes a NaN or an infinity; cheaper than searching each tensor
             for output in outputs:

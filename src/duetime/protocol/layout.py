@@ -15,6 +15,12 @@ class Layout:
 
     def __init__(self, signature: Signature, name: str, datatype: str, shape: Shape) -> None:
         spec = signature.inputs.get(name)
+        if spec is None and signature.is_open:
+            if datatype.upper() not in DTYPES:
+                raise Invalid(
+                    f"input {quoted(name)}: expected one of {', '.join(DTYPES)}, got {quoted(datatype)}"
+                )
+            spec = TensorSpec(name, datatype.upper(), None)
         if spec is None:
             raise Invalid(f"unknown input {quoted(name)}; the model takes {listed(signature.inputs)}")
         self.spec, self.shape, self.dtype = spec, shape, DTYPES[spec.datatype]

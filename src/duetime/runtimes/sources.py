@@ -77,6 +77,11 @@ def stamp_of(location: str) -> str:
     return digest.hexdigest()
 
 
+def files_of(location: str) -> list[Path]:
+    """Those that the stamp covers."""
+    return [path for path in map(Path, islice(_entries(location), MAX_STAMPED_ENTRIES)) if path.is_file()]
+
+
 def _entries(location: str) -> Iterator[str]:
     """Folders end in a slash. Their own times are no use: any scratch file changes them."""
     folders = [location]

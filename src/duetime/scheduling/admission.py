@@ -14,7 +14,7 @@ Rules:
 
 from duetime.request import Request
 from duetime.scheduling.plan import Plan
-from duetime.scheduling.work import MAX_MARGIN_NS, NEVER, Batch, Lane, Verdict, deadline_ns, due_ns
+from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, deadline_ns, due_ns, margin_ns
 
 OVERLOAD_QUEUE_SHARE = 0.1  # of the deadline
 MAX_DISPLACED = 256  # by one request
@@ -116,7 +116,7 @@ class Admission:
             if not any(batch.lane.open for batch in self._plan.waiting if batch.workload is workload):
                 workload.full_for_ns, workload.full_until_ns = budget_ns, NEVER
         elif request.rows == 1 and len(workload.lanes) == 1:
-            until_ns = request.arrival_ns + min(budget_ns // 10, MAX_MARGIN_NS)
+            until_ns = request.arrival_ns + margin_ns(budget_ns)
             workload.full_for_ns, workload.full_until_ns = budget_ns, until_ns
 
     def _try_alone(self, now_ns: int, request: Request, lane: Lane) -> bool:

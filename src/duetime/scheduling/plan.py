@@ -99,6 +99,21 @@ class Plan:
             free_ns = max(free_ns, _end_ns(now_ns, batch))
         return free_ns + self.backlog_ns
 
+    def ahead_ns(self, now_ns: int, workload: Workload, due_ns: int) -> int:
+        """About how long a new batch would wait: for its own model, or for cores, whichever is longer."""
+        own_ns, all_ns = workload.backlog_ns, self.backlog_ns
+        for batch in reversed(self.waiting):
+            if batch.due_ns <= due_ns:
+                break
+            all_ns -= batch.cost_ns
+            own_ns -= batch.cost_ns * (batch.workload is workload)
+        free_ns = 0
+        if workload.running:
+            free_ns = _end_ns(now_ns, workload.running) - now_ns + 1  # even an unmeasured run is something
+        elif self.free_cores < workload.cores:
+            free_ns = min(_end_ns(now_ns, batch) for batch in self.running) - now_ns
+        return free_ns + max(own_ns, all_ns * workload.cores // self.cores)
+
     def work_ahead_exceeds(self, workload: Workload, due_ns: int, limit_ns: int) -> bool:
         """Whether the model's own batches that are due by `due_ns` run for more than `limit_ns`."""
         if workload.backlog_ns <= limit_ns:

@@ -12,7 +12,7 @@ Rules:
 - Patient work runs when no deadline work can, and earns a share of the time that deadline work takes.
 """
 
-from duetime.request import Request
+from duetime.request import Forecast, Request
 from duetime.scheduling.admission import Admission
 from duetime.scheduling.patient import Line, PatientQueue
 from duetime.scheduling.plan import Plan
@@ -60,6 +60,24 @@ class Scheduler:
         lane.times.decay(now_ns)
         is_short = lane.times.high_ns(rows) <= workload.run_cap.for_patient(now_ns)
         return is_short or workload.cores + widest <= self._plan.cores
+
+    def ahead_ns(self, now_ns: int, workload: Workload, due_ns: int = NEVER) -> int:
+        """Patient work that is not yet in the plan is left out, since it yields."""
+        return self._plan.ahead_ns(now_ns, workload, due_ns)
+
+    def forecast(self, now_ns: int, request: Request, lane: Lane, rows: int) -> Forecast:
+        """This promises nothing. Only `admit` knows of priorities, and of who else would be made late."""
+        times, workload = lane.times, lane.workload
+        times.decay(now_ns)
+        own_ns = times.median_ns(rows)
+        ahead_ns = self._plan.ahead_ns(now_ns, workload, due_ns(request) if request.budget_ns else NEVER)
+        if not request.budget_ns:  # an unmeasured request must count for something too
+            ahead_ns += workload.planned.count + workload.patient.count * (own_ns + 1)
+        elif (batch := lane.open) is not None and batch.rows + rows <= lane.max_rows:
+            joined_ns = times.median_ns(batch.rows + rows)
+            if joined_ns <= batch.cap_ns:  # it would run with that batch, and not after it
+                ahead_ns = max(ahead_ns - batch.cost_ns + joined_ns - own_ns, 1)
+        return Forecast(ahead_ns, own_ns, ahead_ns + own_ns)
 
     def admit(self, now_ns: int, request: Request, lane: Lane) -> Verdict | None:
         request.priority = request.priority or lane.workload.priority

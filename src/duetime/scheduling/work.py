@@ -3,7 +3,10 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache
 
+from duetime.config.units import format_duration
+from duetime.errors import Expired
 from duetime.request import Request
 from duetime.scheduling.estimates import RunTimes
 from duetime.scheduling.overload import Overload
@@ -25,12 +28,22 @@ class Verdict(Enum):
     EXPIRED = auto()
 
 
+@lru_cache(maxsize=64)
+def expired(name: str, budget_ns: int) -> Expired:
+    return Expired(f"the deadline of {format_duration(budget_ns)} passed before model {name!r} could answer")
+
+
 def deadline_ns(request: Request) -> int:
     return request.arrival_ns + request.budget_ns
 
 
+def margin_ns(budget_ns: int) -> int:
+    """How early to aim to be done: by a tenth, at most 5 ms, for jitter and the reply's way out."""
+    return min(budget_ns // 10, MAX_MARGIN_NS)
+
+
 def due_ns(request: Request) -> int:
-    """When the plan aims to be done: a tenth early, at most 5 ms, for jitter and the reply's way out."""
+    """The deadline less its margin, which is written out again since this is the hot path."""
     budget_ns = request.budget_ns
     return (
         request.arrival_ns

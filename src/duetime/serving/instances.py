@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from time import monotonic_ns
 
 from duetime.errors import Refused, RequestError, TooSlow, Unavailable
-from duetime.request import Request
+from duetime.request import Backlog, Forecast, Request
 from duetime.serving.model import ServedModel
 
 
@@ -25,12 +25,20 @@ class Instances:
                 return None
         return refusal
 
+    def forecast(self, now_ns: int, request: Request) -> Forecast:
+        return min(instance.forecast(now_ns, request) for instance in self._usable())
+
+    def backlog(self, now_ns: int) -> Backlog:
+        usable = self._usable()
+        least = min(instance.backlog(now_ns) for instance in usable)
+        return least._replace(each_ns=least.each_ns // len(usable))
+
     def submit(self, request: Request) -> None:
         """Offer it to each in turn, starting with the one that will be free first."""
         now_ns = monotonic_ns()
         worst: RequestError | None = None
         for instance in sorted(
-            self._instances, key=lambda each: (not each.ready, each.work_ahead_ns(now_ns))
+            self._instances, key=lambda each: (not each.ready, each.forecast(now_ns, request).ahead_ns)
         ):
             if (error := instance.admit(request)) is None:
                 return
@@ -44,3 +52,6 @@ class Instances:
         for instance in self._instances:
             if instance.holds(request):
                 instance.cancel(request)
+
+    def _usable(self) -> Sequence[ServedModel]:
+        return [instance for instance in self._instances if instance.ready] or self._instances

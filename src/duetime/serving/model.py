@@ -2,15 +2,14 @@
 
 import logging
 from collections.abc import Sequence
-from functools import lru_cache
 from time import monotonic_ns
 
 from duetime.config.units import format_duration
-from duetime.errors import Expired, Invalid, Refused, RequestError, TooSlow, Unavailable
+from duetime.errors import Invalid, Refused, RequestError, TooSlow, Unavailable
 from duetime.metrics.meter import Meter
-from duetime.request import Request
+from duetime.request import Backlog, Forecast, Request
 from duetime.scheduling.patient import Line
-from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, Workload
+from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, Workload, expired
 from duetime.serving.batching import BatchRunner, Result
 from duetime.serving.dispatcher import INLINE_NS, Dispatcher
 from duetime.serving.grouping import Grouping
@@ -21,6 +20,7 @@ from duetime.tensors import Tensors
 log = logging.getLogger(__name__)
 
 MIN_INLINE_RUNS = 3
+COSTS_FRESH_NS = 50_000_000  # working them out takes as long as a small model runs
 OVERRUN_FACTOR = 3
 DEMOTION_FACTOR = 50  # a run that held the loop for 10 ms keeps the model off it for half a second
 
@@ -36,7 +36,7 @@ class ServedModel:
         self.meter, self.on_gpu = meter, runtime.on_gpu
         self.dispatcher, self._scheduler = dispatcher, dispatcher.scheduler
         self.cores = min(runtime.threads, dispatcher.cores)
-        self.ran_inline = False
+        self.ran_inline = self._has_left = False
         self._last_run: tuple[Lane, int, int] | None = None  # its lane, rows and requests
         self._workload = Workload(
             max_queue=settings.max_queue,
@@ -50,7 +50,8 @@ class ServedModel:
         self._traffic_test = None
         if profile.independent is None:
             self._traffic_test = TrafficTest(self.submit, self._decide_batching, on_gpu=runtime.on_gpu)
-        self._demoted_until_ns = 0
+        self._demoted_until_ns = self._costs_until_ns = 0
+        self._costs_ns = (0, 0)
         self._busy = Refused(
             f"model {self.name!r} has too much work to answer in time; retry, or allow longer"
         )
@@ -66,7 +67,7 @@ class ServedModel:
 
     @property
     def ready(self) -> bool:
-        return self._runtime.ready
+        return self._runtime.ready and not self._has_left
 
     @property
     def batches(self) -> bool:
@@ -84,7 +85,7 @@ class ServedModel:
         if budget_ns == self._workload.full_for_ns and arrival_ns <= self._workload.full_until_ns:
             return self._busy
         if budget_ns and arrival_ns + budget_ns <= monotonic_ns():
-            return _expired(self.name, budget_ns)
+            return expired(self.name, budget_ns)
         return None
 
     def submit(self, request: Request) -> None:
@@ -127,12 +128,19 @@ class ServedModel:
         except Invalid:
             return True  # it will not run at all
 
-    def work_ahead_ns(self, now_ns: int) -> int:
-        workload, running = self._workload, self._workload.running
-        # A patient request has no price yet. Even an unmeasured one must count for something.
-        each_ns = self._last_run[0].times.high_ns(1) if self._last_run else 0
-        ahead_ns = workload.backlog_ns + workload.planned.count + workload.patient.count * (each_ns + 1)
-        return ahead_ns + abs(running.started_ns + running.cost_ns - now_ns) + 1 if running else ahead_ns
+    def forecast(self, now_ns: int, request: Request) -> Forecast:
+        try:
+            return self._scheduler.forecast(now_ns, request, *self._grouping.lane(request.inputs))
+        except Invalid:
+            return Forecast(0, 0, 0)  # it would be told so at once
+
+    def backlog(self, now_ns: int) -> Backlog:
+        if now_ns >= self._costs_until_ns and self._last_run is not None:
+            times = self._last_run[0].times
+            times.decay(now_ns)
+            self._costs_ns = times.median_ns(1), int(self.least_cost_ns())
+            self._costs_until_ns = now_ns + COSTS_FRESH_NS
+        return Backlog(self._scheduler.ahead_ns(now_ns, self._workload), *self._costs_ns)
 
     def least_cost_ns(self) -> float:
         """The run time of a request like the latest, in the best batch that the deadline would allow."""
@@ -147,6 +155,7 @@ class ServedModel:
 
     def leave(self) -> None:
         """It must have no work. Its cycles are cut here, since the collector seldom runs."""
+        self._has_left = True  # a request that began before the switch may still look here for a backup
         self._scheduler.remove(self._workload)
         del self.dispatcher.tenants[self._workload]
         self._workload.lanes.clear()
@@ -197,7 +206,7 @@ class ServedModel:
         if verdict is Verdict.DISPLACED:
             return Refused(f"model {self.name!r} gave this request's place to one of higher priority; retry")
         if verdict is Verdict.EXPIRED:
-            return _expired(self.name, request.budget_ns)
+            return expired(self.name, request.budget_ns)
         budget = format_duration(request.budget_ns)
         needed = format_duration(lane.times.median_ns(request.rows))
         return TooSlow(f"model {self.name!r} needs about {needed} for this, but has {budget}; allow longer")
@@ -211,8 +220,3 @@ class ServedModel:
             log.info(
                 "model %r is batched from now on: real requests show that its rows are independent", self.name
             )
-
-
-@lru_cache(maxsize=64)
-def _expired(name: str, budget_ns: int) -> Expired:
-    return Expired(f"the deadline of {format_duration(budget_ns)} passed before model {name!r} could answer")

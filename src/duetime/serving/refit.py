@@ -1,6 +1,6 @@
-"""Tensors that were meant for one version of a model, made fit for another."""
+"""Tensors that were meant for one model or version, made fit for another."""
 
-from duetime.tensors import DTYPES, Signature, Tensor, Tensors, object_tensor
+from duetime.tensors import DTYPES, Signature, Tensor, Tensors, TensorSpec, object_tensor
 
 
 def refit(inputs: Tensors, signature: Signature) -> Tensors | None:
@@ -12,6 +12,33 @@ def refit(inputs: Tensors, signature: Signature) -> Tensors | None:
             return None
         fitted[name] = recoded(tensor, text=spec.text) if spec.datatype == "BYTES" else tensor
     return fitted
+
+
+def misfit(theirs: Signature, ours: Signature, *, may_take_fewer: bool) -> str | None:
+    """Why a model cannot answer in our place, in words to follow its name."""
+    if theirs.is_open or ours.is_open:
+        return None
+    for name in dict.fromkeys([*theirs.inputs, *(() if may_take_fewer else ours.inputs)]):
+        if not _agree(theirs.inputs.get(name), ours.inputs.get(name)):
+            return f"takes {_told(name, theirs.inputs)}, where the model takes {_told(name, ours.inputs)}"
+    for name, spec in ours.outputs.items():
+        if name not in theirs.outputs or theirs.outputs[name].datatype != spec.datatype:
+            return f"gives {_told(name, theirs.outputs)}, where the model gives {_told(name, ours.outputs)}"
+    return None
+
+
+def _agree(one: TensorSpec | None, other: TensorSpec | None) -> bool:
+    if one is None or other is None or one.datatype != other.datatype:
+        return False
+    if one.shape is None or other.shape is None:
+        return True
+    pairs = zip(one.shape, other.shape, strict=False)
+    return len(one.shape) == len(other.shape) and all(a == b or -1 in (a, b) for a, b in pairs)
+
+
+def _told(name: str, specs: dict[str, TensorSpec]) -> str:
+    spec = specs.get(name)
+    return f"{name!r} as {spec.datatype} {spec.listed_shape}" if spec else f"no {name!r}"
 
 
 def recoded(tensor: Tensor, *, text: bool) -> Tensor:

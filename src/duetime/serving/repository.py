@@ -98,7 +98,7 @@ class Repository:
             raise SetupError(f"model {name!r} has one version; a canary or a shadow needs a folder of them")
         stamp = "" if source.location.startswith(hugging_face.SCHEME) else stamp_of(source.location)
         found = FoundModel(name, "1", source.location, source.settings, stamp, self._generations[name])
-        self._files[name] = (source, Desired(name, (found,), required=True))
+        self._files[name] = (source, Desired(name, (found,), traffic=source.traffic, required=True))
 
     def _list_again(self, root: Source) -> dict[str, str]:
         """Follow the models that come and go. Returns a note for each name that is already taken."""

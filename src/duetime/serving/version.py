@@ -6,22 +6,35 @@ from collections.abc import Callable, Sequence
 from duetime.metrics.load import Demand
 from duetime.metrics.meter import Meter
 from duetime.request import Answerer, Request
+from duetime.routing.health import Health
 from duetime.runtimes.sources import FoundModel
 from duetime.serving.instances import Instances
 from duetime.serving.model import ServedModel
 from duetime.tensors import Tensors
 
-_DEMANDING = ("on_time", "late", "refused", "expired")
+_DEMANDING = ("on_time", "degraded", "late", "refused", "expired")
 
 
-class Version:
+class Target:
+    """What a request is addressed to: a local version, a route round one, or a route with none."""
+
+    def __init__(self, model: Answerer, meter: Meter, digest: str, local: "Version | None" = None) -> None:
+        self.model, self.meter, self.digest, self.local = model, meter, digest, local
+
+
+class Version(Target):
     def __init__(
-        self, found: FoundModel, instances: Sequence[ServedModel], meter: Meter, sample: Tensors | None
+        self,
+        found: FoundModel,
+        instances: Sequence[ServedModel],
+        meter: Meter,
+        sample: Tensors | None,
+        digest: str,
     ) -> None:
+        super().__init__(instances[0] if len(instances) == 1 else Instances(instances), meter, digest, self)
         self.found = found
         self.instances = instances
-        self.model: Answerer = instances[0] if len(instances) == 1 else Instances(instances)
-        self.meter = meter
+        self.health = Health()
         self.witness = sample
         """The last inputs that it answered, with which to try the version that replaces it."""
         self.shadow: Callable[[Request, Tensors], None] | None = None
@@ -47,6 +60,7 @@ class Version:
             await asyncio.sleep(0.01)
         for instance in self.instances:
             instance.leave()
+        self.local = None  # a cycle, and the collector seldom runs
 
     def close(self) -> None:
         """Blocks while the model's memory is freed."""

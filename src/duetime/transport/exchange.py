@@ -21,6 +21,15 @@ class Work(Protocol):
     def cancel(self) -> None: ...
 
 
+class Awaiting:
+    """Work that has yet to begin."""
+
+    is_cancelled = False
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+
+
 class Exchange:
     __slots__ = (
         "arrival_ns",

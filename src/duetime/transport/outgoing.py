@@ -50,14 +50,20 @@ class Outgoing:
 
     def writes(self) -> tuple[bytes, ...]:
         """What to write now."""
-        left_us = max(int(self.left_s() * 1e6), 1)
-        if self.is_deadline:
-            # Down to three figures, so that heads repeat: a node does not parse one that it knows.
-            left_us -= left_us % 10 ** max(len(str(left_us)) - 3, 0)
-            head = b"%bDuetime-Deadline: %dus\r\n\r\n" % (self.head, left_us)
-        else:
-            head = self.head + b"\r\n"
-        return (head + self.body,) if len(self.body) < _ONE_WRITE else (head, self.body)
+        left_ns = int(self.left_s() * 1e9)
+        return in_writes(
+            b"%b%b\r\n" % (self.head, deadline_line(left_ns) if self.is_deadline else b""), self.body
+        )
+
+
+def deadline_line(left_ns: int) -> bytes:
+    """Down to three figures, so that heads repeat: a node does not parse one that it knows."""
+    left_us = max(left_ns // 1000, 1)
+    return b"Duetime-Deadline: %dus\r\n" % (left_us - left_us % 10 ** max(len(str(left_us)) - 3, 0))
+
+
+def in_writes(head: bytes, body: bytes) -> tuple[bytes, ...]:
+    return (head + body,) if len(body) < _ONE_WRITE else (head, body)
 
 
 def header_lines(headers: Mapping[str, str]) -> bytes:

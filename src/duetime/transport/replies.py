@@ -1,5 +1,6 @@
 """Bytes in, one reply out. It adds to httptools the limits and the cases that httptools leaves open."""
 
+from collections import deque
 from dataclasses import dataclass
 
 import httptools
@@ -41,9 +42,9 @@ class ReplyReader:
         self._complete = False
 
     def feed(self, data: bytes) -> Reply | None:
-        if not self._status and len(data) > (room := MAX_REPLY_HEAD - self._fed):
+        while not self._status and len(data) > (room := MAX_REPLY_HEAD - self._fed):
             self._parse(data[:room])
-            if not self._status:
+            if not self._status and self._fed >= MAX_REPLY_HEAD:
                 raise BadReply(f"the reply's head is over {format_size(MAX_REPLY_HEAD)}")
             data = data[room:]
         self._parse(data)
@@ -110,6 +111,18 @@ class ReplyReader:
             except RequestError as error:
                 raise BadReply(f"the reply cannot be decompressed ({error})") from None
         return reply
+
+
+class PipelinedReader(ReplyReader):
+    """For a connection that may carry several requests. `feed` adds whole replies to `replies`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.replies: deque[Reply] = deque()
+
+    def on_message_complete(self) -> None:
+        if self._status:
+            self.replies.append(self._take())
 
 
 def _too_large() -> TooLarge:

@@ -8,6 +8,7 @@ Rules:
 """
 
 import asyncio
+import contextlib
 import logging
 import socket
 from collections.abc import Callable, Coroutine, Iterable, Sequence
@@ -59,6 +60,12 @@ class Pool:
     async def settle(self) -> None:
         self._settled = True
         await _briefly(worker.link.call(Worker.settle) for worker in self._workers.values())
+
+    async def mistakes(self) -> dict[str, str]:
+        for worker in list(self._workers.values()):
+            with contextlib.suppress(Gone):
+                return await worker.link.call(Worker.mistakes)
+        return {}
 
     async def load(self, order: Order) -> Receipt:
         await self._opened.wait()
@@ -175,6 +182,7 @@ class Pool:
                 task.cancel()
             del self._workers[worker.index]
         self._departed.add_counts(worker.report)
+        self._departed.offered = worker.report.offered
         orders = (order for each in self._arrangements.values() for order in each.serving)
         self._departed.forget_oldest({(order.found.name, order.found.version) for order in orders})
 

@@ -1,0 +1,60 @@
+"""The `[[upstreams]]` tables, and the flags that stand for them."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from duetime.config.key_files import read_keys
+from duetime.config.keys import UPSTREAM_KEYS, read_key, read_table
+from duetime.config.settings import UpstreamSettings
+from duetime.errors import SetupError
+
+KEY_VARIABLE = "DUETIME_UPSTREAM_KEY"
+MAX_UPSTREAMS = 256
+
+
+def read_upstreams(
+    tables: object, config: Path | None, flags: dict[str, Any], locate: Callable[[str], Path]
+) -> tuple[UpstreamSettings, ...]:
+    """`locate` takes a path as the file has it."""
+    if not isinstance(tables, list):
+        raise SetupError(f"{config}: write each upstream as a table, [[upstreams]], with two brackets")
+    upstreams = []
+    for number, table in enumerate(tables, 1):
+        where = f"{config}: [[upstreams]] number {number}"
+        fields = read_table(table, UPSTREAM_KEYS, where)
+        if "url" not in fields:
+            raise SetupError(f'{where} needs a url, such as url = "https://gpu.example.com"')
+        upstreams.append(
+            _upstream(fields | {n: locate(fields[n]) for n in ("ca", "key") if n in fields}, where)
+        )
+    for flag, role in (("upstream", "central"), ("peer", "peer")):
+        for url in flags.get(flag) or ():
+            fields = dict([read_key(UPSTREAM_KEYS, "url", url, f"--{flag}")])
+            upstreams.append(_upstream(fields | {"role": role}, f"--{flag}"))
+    _check_together(upstreams)
+    return tuple(upstreams)
+
+
+def _upstream(fields: dict[str, Any], where: str) -> UpstreamSettings:
+    if "@" in fields["url"] or "?" in fields["url"]:  # here, before the url can be shown as a name
+        raise SetupError(f"{where}: a url takes no user, password or query; put its key in {KEY_VARIABLE}")
+    file, variable = fields.get("key"), fields.pop("key_env", None)
+    if file and variable:
+        raise SetupError(f"{where}: give key_file or key_env, not both")
+    if variable and variable not in os.environ:
+        raise SetupError(f"{where}: the environment variable that key_env names is not set")
+    keys = read_keys(None if file else variable or KEY_VARIABLE, file)
+    fields.setdefault("name", re.sub(r"(?i)^https?://|/+$", "", fields["url"]))
+    fields["key"] = keys[0] if keys else ""
+    return UpstreamSettings(**fields, key_variable=variable)
+
+
+def _check_together(upstreams: Sequence[UpstreamSettings]) -> None:
+    if len(upstreams) > MAX_UPSTREAMS:
+        raise SetupError(f"there are over {MAX_UPSTREAMS} upstreams; put a gateway in front of some")
+    names = [upstream.name for upstream in upstreams]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise SetupError(f"upstream {twice!r} is given twice; leave one out, or give each its own name")

@@ -1,0 +1,210 @@
+"""Finds what answers for a name: a local version alone, or that and its upstreams and ladder, or a gateway.
+
+A model with neither upstreams nor a ladder is given out bare, and pays nothing for routing. A route is made
+on first use, and forgotten whenever the catalog or an upstream changes.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Container
+from time import monotonic_ns
+
+from duetime.config.settings import Network, Policy
+from duetime.errors import NotFound, RequestError, Unavailable, quoted
+from duetime.metrics.meter import Meter
+from duetime.metrics.report import Report, VersionKey
+from duetime.node.catalog import Catalog, Headers, no_model
+from duetime.protocol.between_nodes import Offer
+from duetime.serving.route_maker import Brief, RouteMaker, why_down
+from duetime.serving.upstreams.survey import is_name
+from duetime.serving.upstreams.upstream import Upstream
+from duetime.serving.version import Target, Version
+from duetime.tensors import Signature
+
+FIRST_LOOK_S = 3.0  # that start-up waits for the upstreams
+LOOK_UP_NS = 10**9
+UNKNOWN_FOR_NS = 10**9  # a name that no upstream had is not asked about again for this long
+MAX_UNKNOWN = 1024
+
+
+class Switchboard:
+    def __init__(
+        self, catalog: Catalog, network: Network, counts: Report, loaded: Callable[[], Container[VersionKey]]
+    ) -> None:
+        self.catalog, self.network = catalog, network
+        self.on_change: list[Callable[[], None]] = []
+        self.upstreams = [
+            Upstream(settings, network.node_id, counts.forwarded, self._known_names, self._forget)
+            for settings in network.upstreams
+        ]
+        self._counts, self._loaded = counts, loaded
+        self._maker = RouteMaker()
+        self._targets: dict[tuple[str, str | None, Version | None], Target] = {}
+        self._unknown_ns: dict[str, int] = {}
+        catalog.on_change.append(self._forget)
+
+    async def open(self) -> None:
+        if self.upstreams:
+            await asyncio.wait([upstream.look_again() for upstream in self.upstreams], timeout=FIRST_LOOK_S)
+
+    def close(self) -> None:
+        for upstream in self.upstreams:
+            upstream.close()
+
+    def find(self, name: str, pinned: str | None, headers: Headers | None = None) -> Target:
+        """Without `headers`, a canary is passed over. Submit to it before the event loop runs again."""
+        try:
+            model = self.catalog.model(name)
+            may_vary = model.varies and not pinned and headers is not None
+            version = model.choose(headers or {}) if may_vary else model.get(pinned)
+        except (NotFound, Unavailable) as missing:
+            key: tuple[str, str | None, Version | None] = (name, pinned, None)
+            target = self._targets.get(key) or self._stand_in(name, pinned, missing)
+        else:
+            key = (name, pinned, version)
+            target = self._targets.get(key) or self._around(version, exact=bool(pinned))
+        self._targets[key] = target
+        return target
+
+    def versions(self, name: str) -> list[str]:
+        """Those served here, or else those that the upstreams list."""
+        listed = self.catalog.versions(name) or {offer.version for _, offer in self._offers(name)} - {""}
+        return sorted(listed, key=lambda version: (len(version), version))
+
+    def gateways(self) -> list[tuple[Offer, Target]]:
+        """The versions that upstreams serve, of models that have none here."""
+        found = []
+        for name in sorted({name for upstream in self.upstreams for name in upstream.offers}):
+            offers = [] if self.catalog.versions(name) else [offer for _, offer in self._offers(name)]
+            if stable := next((offer for offer in offers if offer.stable), None):
+                found.append((stable, self.find(name, None)))
+                others = {
+                    each.version: each
+                    for each in reversed(offers)
+                    if each.version not in ("", stable.version)
+                }
+                found += [(offer, self.find(name, version)) for version, offer in others.items()]
+        return found
+
+    def may_look_up(self, name: str) -> bool:
+        """Whether a name that was not found is worth asking the upstreams about."""
+        is_recent = monotonic_ns() - self._unknown_ns.get(name, -UNKNOWN_FOR_NS) < UNKNOWN_FOR_NS
+        return (
+            not is_recent and is_name(name) and name not in self.catalog.names() and bool(self._open_to(name))
+        )
+
+    async def look_up(self, name: str, budget_ns: int = 0) -> None:
+        looks = {upstream.look_again(name) for upstream in self._open_to(name)}
+        until_ns = monotonic_ns() + min(budget_ns or LOOK_UP_NS, LOOK_UP_NS)
+        while looks and (left_s := (until_ns - monotonic_ns()) / 1e9) > 0:
+            _, looks = await asyncio.wait(looks, timeout=left_s, return_when=asyncio.FIRST_COMPLETED)
+            if any(upstream.problem is None for upstream, _ in self._offers(name)):
+                break
+        if len(self._unknown_ns) >= MAX_UNKNOWN:
+            self._unknown_ns.clear()
+        self._unknown_ns[name] = monotonic_ns()
+
+    def policy(self, name: str) -> Policy:
+        return self.catalog.policy(name) or self.network.remote.get(name) or self.network.default
+
+    def mistakes(self) -> dict[str, str]:
+        """What is wrong with each model's ladder, as far as can be told from what is loaded."""
+        mistakes = {}
+        for name in self._known_names():
+            fallback = self.policy(name).traffic.fallback
+            if fallback == name or (fallback and fallback not in self.catalog.names()):
+                mistakes[name] = (
+                    f"model {name!r}: its fallback must be another model of this node, not {fallback!r}"
+                )
+                continue
+            with contextlib.suppress(RequestError):
+                signature = self.find(name, None).model.signature
+                for mistake in self._maker.ladder(
+                    self.policy(name), self._fallback(name), signature
+                ).mistakes:
+                    mistakes[name] = f"model {name!r}: {mistake}"
+        return mistakes
+
+    def _forget(self) -> None:
+        self._targets.clear()
+        offered = {
+            (name, each.version) for up in self.upstreams for name in up.offers for each in up.offers[name]
+        }
+        self._maker.keep_only({name for name, _ in offered})
+        self._counts.offered = offered
+        self._counts.forget_oldest(self._loaded())
+        for callback in self.on_change:
+            callback()
+
+    def _known_names(self) -> list[str]:
+        return [*self.catalog.names(), *self.network.remote]
+
+    def _open_to(self, name: str) -> list[Upstream]:
+        """Every way by which an input could leave the node starts here."""
+        if any(each.traffic.local_only for each in (self.policy(name), self.network.default)):
+            return []
+        return [upstream for upstream in self.upstreams if upstream.may_serve(name)]
+
+    def _offers(self, name: str) -> list[tuple[Upstream, Offer]]:
+        """Those of upstreams that are in reach come first."""
+        upstreams = sorted(self._open_to(name), key=lambda upstream: upstream.problem is not None)
+        return [(upstream, offer) for upstream in upstreams for offer in upstream.offers.get(name, ())]
+
+    def _fallback(self, name: str) -> Version | None:
+        fallback = self.policy(name).traffic.fallback
+        if fallback not in (None, name):
+            with contextlib.suppress(RequestError):
+                return self.catalog.model(fallback or "").get(None)
+        return None
+
+    def _around(self, version: Version, *, exact: bool) -> Target:
+        model = version.model
+        upstreams, traffic = self._open_to(model.name), self.policy(model.name).traffic
+        if not (upstreams or traffic.fallback or traffic.default):
+            return version
+        offer = Offer(
+            model.name, model.version, True, version.digest, model.platform, budget_ns=model.budget_ns
+        )
+        brief = Brief(offer, model.signature, Policy(version.found.settings, traffic), exact)
+        routed = self._maker.make(brief, version, upstreams, self._fallback(model.name))
+        return Target(routed, version.meter, version.digest, version)
+
+    def _stand_in(self, name: str, pinned: str | None, missing: RequestError) -> Target:
+        policy, upstreams, fallback = self.policy(name), self._open_to(name), self._fallback(name)
+        offers = [
+            pair for pair in self._offers(name) if (pair[1].version == pinned if pinned else pair[1].stable)
+        ]
+        if offers:
+            upstream, offer = offers[0]
+            signature = offer.signature()
+            # The upstream's deadline does not allow for the way there and back.
+            budget_ns = offer.budget_ns and offer.budget_ns + -(-upstream.round_trip.ns // 10**6) * 10**6
+        elif fallback and not pinned and (isinstance(missing, Unavailable) or name in self.network.remote):
+            # Nobody can say what the model takes, but it includes all that its fallback does.
+            known = fallback.model.signature
+            signature = Signature(known.inputs.values(), known.outputs.values(), is_open=True)
+            offer, budget_ns = Offer(name, ""), 0
+        else:
+            raise self._why_missing(name, pinned, missing)
+        offer = Offer(
+            name,
+            offer.version,
+            True,
+            offer.digest,
+            offer.platform,
+            budget_ns=policy.settings.budget_ns or budget_ns,
+        )
+        routed = self._maker.make(Brief(offer, signature, policy, bool(pinned)), None, upstreams, fallback)
+        return Target(routed, self._counts.meters.setdefault((name, offer.version), Meter()), offer.digest)
+
+    def _why_missing(self, name: str, pinned: str | None, missing: RequestError) -> RequestError:
+        upstreams = self._open_to(name)
+        if name in self.catalog.names() or not upstreams:
+            return missing
+        if pinned and self._offers(name):
+            served = ", ".join(self.versions(name)) or "none by name"
+            return NotFound(f"model {name!r} has no version {quoted(pinned)}; its upstreams serve {served}")
+        if any(upstream.problem for upstream in upstreams):
+            return Unavailable(f"model {quoted(name)} is not served here, and {why_down(name, upstreams)}")
+        offered = (each for upstream in upstreams for each in upstream.offers if upstream.may_serve(each))
+        return no_model(name, {*offered, *filter(self.catalog.versions, self.catalog.names())})

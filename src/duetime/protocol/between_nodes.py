@@ -1,0 +1,105 @@
+"""What nodes tell each other beyond the Open Inference Protocol. Releases mix in a fleet, so a
+field may be added here, but none may change its meaning."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from duetime.request import Backlog, Hop
+from duetime.tensors import DTYPES, MAX_RANK, Signature, TensorSpec
+
+VIA = b"duetime-via"
+OFFERS_PATH = "/offers"
+
+_HOP = re.compile(rb"([0-9a-zA-Z]{1,64}); ?role=([a-z]{1,16})")
+_LOAD = re.compile(rb"ahead=(\d{1,15}), run=(\d{1,15}), each=(\d{1,15})")
+_TIMING = re.compile(rb"queue;dur=(\d{1,9}\.\d{3}), run;dur=(\d{1,9}\.\d{3})")
+_MAX_VIA = 8
+
+
+class Port(msgspec.Struct, frozen=True):
+    name: str
+    datatype: str
+    shape: tuple[int, ...] = (-1,)
+    parameters: dict[str, object] | None = None
+
+
+class Offer(msgspec.Struct, frozen=True):
+    """One version of a model that a server answers for."""
+
+    name: str
+    version: str
+    stable: bool = True
+    """Whether it takes the requests that name no version."""
+    digest: str = ""
+    platform: str = ""
+    inputs: tuple[Port, ...] = ()
+    outputs: tuple[Port, ...] = ()
+    budget_ns: int = 0
+    hops: int = 1
+    degrades: bool = False
+
+    def signature(self) -> Signature:
+        """It is open if the server lists no tensors, as MLServer does unless it is told them."""
+        ports = (*self.inputs, *self.outputs)
+        is_readable = all(port.datatype in DTYPES and len(port.shape) <= MAX_RANK for port in ports)
+        if not (self.inputs and self.outputs and is_readable):
+            return Signature([], [], is_open=True)
+        return Signature(map(_spec, self.inputs), map(_spec, self.outputs))
+
+
+class Offers(msgspec.Struct):
+    """The reply to a probe."""
+
+    node: str
+    edition: str
+    """A digest of `offers`, which are left out for a node that says it has this edition."""
+    backlogs: list[Backlog | None]
+    """Of each offer in turn; None for one that cannot answer now."""
+    offers: list[Offer] | None = None
+    draining: bool = False
+
+
+def ports(specs: Mapping[str, TensorSpec]) -> tuple[Port, ...]:
+    return tuple(
+        Port(
+            name, spec.datatype, tuple(spec.listed_shape), {"classes": spec.classes} if spec.classes else None
+        )
+        for name, spec in specs.items()
+    )
+
+
+def _spec(port: Port) -> TensorSpec:
+    listed = (port.parameters or {}).get("classes")
+    classes = (
+        tuple(each for each in listed if isinstance(each, int | str)) if isinstance(listed, list) else ()
+    )
+    # The protocol lists a tensor of any rank as [-1] too. The upstream will judge it.
+    return TensorSpec(port.name, port.datatype, None if port.shape == (-1,) else port.shape, classes=classes)
+
+
+def via_line(via: Sequence[Hop]) -> bytes:
+    return b"Duetime-Via: %b\r\n" % ", ".join(f"{hop.node}; role={hop.role}" for hop in via).encode()
+
+
+def read_via(value: bytes) -> tuple[Hop, ...]:
+    """An entry that cannot be read still counts as a hop."""
+    matches = (_HOP.match(entry.strip()) for entry in value.split(b",", _MAX_VIA))
+    return tuple(Hop(hop[1].decode(), hop[2].decode()) if hop else Hop("unknown", "peer") for hop in matches)
+
+
+def load_line(backlog: Backlog) -> bytes:
+    ahead_ns, run_ns, each_ns = backlog
+    return b"Duetime-Load: ahead=%d, run=%d, each=%d\r\n" % (ahead_ns, run_ns, each_ns)
+
+
+def read_load(headers: Mapping[bytes, bytes]) -> Backlog | None:
+    match = _LOAD.match(headers.get(b"duetime-load", b""))
+    return match and Backlog(int(match[1]), int(match[2]), int(match[3]))
+
+
+def read_timing(headers: Mapping[bytes, bytes]) -> tuple[int, int] | None:
+    """A node's time in its queue and in its run, in nanoseconds."""
+    match = _TIMING.search(headers.get(b"server-timing", b""))
+    return match and (int(float(match[1]) * 1e6), int(float(match[2]) * 1e6))

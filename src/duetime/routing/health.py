@@ -1,0 +1,62 @@
+"""Whether a place should get requests, from how its last ones ended.
+
+Rules:
+- A few failures in a row eject it, for longer each time. It comes back to a share of its traffic that grows,
+  and one failure before that is whole ejects it again.
+- A refusal is no failure, but it is no quick answer either. Both count as setbacks, which fade with time.
+"""
+
+FAILURES_TO_EJECT = 3
+FIRST_EJECTION_NS, LONGEST_EJECTION_NS = 500_000_000, 8_000_000_000
+FORGIVEN_AFTER_NS = 30_000_000_000
+RETURN_NS = 2_000_000_000
+FIRST_SHARE = 0.1
+SETBACK_GAIN = 0.1
+SETBACK_HALF_LIFE_NS = 500_000_000
+
+_LONG_AGO_NS = -(2**62)
+
+
+class Health:
+    __slots__ = ("_ejection_ns", "_failures", "_returns_ns", "_setback_ns", "_setbacks", "ejections")
+
+    def __init__(self) -> None:
+        self.ejections = 0
+        self._failures = self._ejection_ns = self._setback_ns = 0
+        self._returns_ns = _LONG_AGO_NS
+        self._setbacks = 0.0
+
+    def share(self, now_ns: int) -> float:
+        """Of the requests that would best go here: 0 while it is ejected, and 1 once it is fully back."""
+        back_ns = now_ns - self._returns_ns
+        if back_ns >= RETURN_NS:
+            return 1.0
+        return 0.0 if back_ns < 0 else FIRST_SHARE + (1 - FIRST_SHARE) * back_ns / RETURN_NS
+
+    def setbacks(self, now_ns: int) -> float:
+        """The recent share of its requests that brought no answer."""
+        return self._setbacks and self._setbacks * 0.5 ** ((now_ns - self._setback_ns) / SETBACK_HALF_LIFE_NS)
+
+    def answered(self) -> None:
+        self._failures = 0
+        self._setbacks = self._setbacks * (1 - SETBACK_GAIN) if self._setbacks > 1e-3 else 0.0
+
+    def refused(self, now_ns: int) -> None:
+        before = self.setbacks(now_ns)
+        self._setbacks, self._setback_ns = before + (1 - before) * SETBACK_GAIN, now_ns
+
+    def failed(self, now_ns: int, sent_ns: int) -> None:
+        if sent_ns < self._returns_ns:
+            return  # it has been ejected for that already
+        self.refused(now_ns)
+        self._failures += 1
+        if self._failures >= FAILURES_TO_EJECT or (self._ejection_ns and self.share(now_ns) < 1):
+            is_relapse = now_ns - self._returns_ns < FORGIVEN_AFTER_NS
+            doubled_ns = min(2 * self._ejection_ns, LONGEST_EJECTION_NS) * is_relapse
+            self._ejection_ns = max(doubled_ns, FIRST_EJECTION_NS)
+            self._returns_ns, self._failures = now_ns + self._ejection_ns, 0
+            self.ejections += 1
+
+    def reconnected(self, now_ns: int) -> None:
+        """Its server was out of reach, which explains its failures, and is back."""
+        self._returns_ns, self._failures, self._ejection_ns, self._setbacks = now_ns, 0, 0, 0.0

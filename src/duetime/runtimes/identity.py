@@ -1,0 +1,46 @@
+"""The digest by which nodes tell whether they hold the same model."""
+
+import contextlib
+import hashlib
+from pathlib import Path
+
+from duetime.errors import SetupError
+from duetime.runtimes.digests import digest_of_file
+from duetime.runtimes.disk_cache import DiskCache
+from duetime.runtimes.sources import FoundModel, files_of
+
+MIN_REMEMBERED = 2**20  # bytes; a smaller file is read as quickly as the note of its digest
+
+
+def model_digest(found: FoundModel, path: Path, cache: Path | None) -> str:
+    """Of an ONNX graph and its weights, or a Python file and the rest of its version's folder.
+
+    For one file it is that file's SHA-256. This blocks. It is empty for files that will not load either.
+    """
+    try:
+        digests = sorted(_digest(file, cache) for file in _files(found, path))
+    except (OSError, SetupError):
+        return ""  # loading explains it better
+    return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+
+
+def _files(found: FoundModel, path: Path) -> set[Path]:
+    files = {path}
+    if path.suffix.lower() != ".py":
+        from duetime.runtimes.onnx_graph import OnnxFile
+
+        graph = OnnxFile(path)
+        graph.check_external_files()
+        files |= graph.stamps.keys()
+    elif Path(found.location).is_dir():
+        files |= set(files_of(found.location))
+    return files
+
+
+def _digest(path: Path, cache: Path | None) -> str:
+    if cache is not None and path.stat().st_size >= MIN_REMEMBERED:
+        with contextlib.suppress(OSError):
+            disk = DiskCache(cache)
+            disk.prepare()
+            return disk.digest(path)
+    return digest_of_file(path)

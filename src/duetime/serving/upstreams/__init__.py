@@ -1,0 +1,1 @@
+"""Other servers, as places that answer."""

@@ -1,0 +1,248 @@
+"""One model on one upstream, as a place that takes requests.
+
+A request with a deadline that is no longer wanted is left to finish. Hanging up would cost a warm connection,
+and its time is the very sample that shows an upstream to be slow.
+"""
+
+import logging
+import re
+from time import monotonic_ns
+from typing import NamedTuple
+from urllib.parse import quote
+
+from duetime.errors import Expired, Failed, Invalid, Refused, RequestError, TooLarge, Unavailable, quoted
+from duetime.metrics.meter import outcome_of
+from duetime.protocol.between_nodes import Offer, read_load, read_timing, via_line
+from duetime.protocol.caller import decode_answer, decode_error, encode_json_request, encode_request
+from duetime.request import Backlog, Forecast, Hop, Origin, Request, Taker, Terms
+from duetime.routing.choice import Place
+from duetime.routing.remote_times import Sent
+from duetime.serving.upstreams.answers import Expected
+from duetime.serving.upstreams.upstream import Upstream, trouble_with
+from duetime.tensors import Tensors, datatype_of
+from duetime.transport.outgoing import OutOfTime, deadline_line, in_writes
+from duetime.transport.replies import BadReply, Reply
+from duetime.transport.warm_pool import Parcel
+
+log = logging.getLogger(__name__)
+
+GRACE_NS = 1_000_000_000  # past its deadline, before a request counts against the upstream
+MIN_LEFT_NS = 50_000
+
+_BINARY = (
+    b"Content-Type: application/octet-stream\r\nInference-Header-Content-Length: %d\r\nContent-Length: %d\r\n"
+)
+_JSON = b"Content-Type: application/json\r\nContent-Length: %d\r\n"
+_PATIENT = b"Duetime-Deadline: none\r\n"
+_FULL_ONLY = b"Duetime-Degrade: false\r\n"
+_VISIBLE = re.compile(rb"[ -~]{1,2048}")
+
+
+class Errand(NamedTuple):
+    """What to ask of an upstream, and what to accept from it."""
+
+    offer: Offer
+    version: str
+    """To name in the request, if any."""
+    expected: Expected
+    passed_headers: tuple[bytes, ...]
+    local: Taker | None
+
+
+class RemoteModel:
+    def __init__(self, upstream: Upstream, errand: Errand) -> None:
+        assert upstream.survey is not None
+        offer, extensions = errand.offer, upstream.survey.extensions
+        self.upstream, self.errand = upstream, errand
+        self.standing = upstream.standing(offer.name)
+        self.is_node = bool(upstream.survey.node)
+        self.served_by = quote(upstream.name, safe=" :/@")
+        self._binary = "binary_tensor_data" in extensions
+        self._schedules = "schedule_policy" in extensions
+        self._hop = Hop(upstream.own_id, upstream.settings.role)
+        self._via = via_line([self._hop])
+        path = f"{upstream.address.prefix}/v2/models/{quote(offer.name, safe='')}"
+        path += f"/versions/{quote(errand.version, safe='')}" if errand.version else ""
+        self._head = b"POST %b/infer HTTP/1.1\r\n%b" % (path.encode(), upstream.lines)
+
+    @property
+    def ready(self) -> bool:
+        return self.upstream.problem is None and self.standing.ready
+
+    def place(self) -> Place:
+        upstream, offer = self.upstream, self.errand.offer
+        settings, node = upstream.settings, upstream.survey.node if upstream.survey else ""
+        return Place(
+            settings.role, self, self.standing.health, settings.price, node, offer.hops, offer.degrades
+        )
+
+    def forecast(self, now_ns: int, request: Request) -> Forecast:
+        local = self.errand.local
+        guess_ns = local.forecast(now_ns, request).own_ns if local and not self.is_node else 0
+        return self.standing.times.forecast(
+            now_ns, request.size, patient=not request.budget_ns, guess_ns=guess_ns
+        )
+
+    def backlog(self, now_ns: int) -> Backlog:
+        return self.standing.times.backlog(now_ns)
+
+    def submit(self, request: Request) -> None:
+        terms, now_ns = request.terms(), monotonic_ns()
+        until_ns = request.arrival_ns + request.budget_ns if request.budget_ns else 0
+        try:
+            head, body = self._encode(request, terms, until_ns and until_ns - now_ns)
+        except Invalid as error:
+            request.fail(Unavailable(f"upstream {self.upstream.name!r} cannot take this input: {error}"))
+            return
+        give_up_ns = until_ns + GRACE_NS if until_ns else now_ns + self.upstream.settings.patient_timeout_ns
+        sending = request.place = _Sending(len(body), until_ns, give_up_ns, self.standing)
+        sending.model, sending.request, sending.outputs = self, request, terms.outputs
+        sending.head, sending.body, sending.was_sent = head, body, False
+        sending.ticket = self.standing.times.sent(now_ns, request.size, patient=not until_ns)
+        self.upstream.pool.send(sending)
+
+    def cancel(self, request: Request) -> None:
+        sending, request.place = request.place, None
+        if isinstance(sending, _Sending):
+            sending.request = None
+            if not sending.until_ns:
+                self.upstream.pool.withdraw(sending)
+
+    def _encode(self, request: Request, terms: Terms, left_ns: int) -> tuple[bytes, bytes]:
+        inputs = [(name, datatype_of(tensor), tensor) for name, tensor in request.inputs.items()]
+        outputs = [name for name, _ in terms.outputs]
+        classes = dict(terms.outputs) if self.errand.expected.classifies else {}
+        priority, timeout_us = 0, 0
+        if self._schedules:
+            priority = request.priority
+            if left_ns and not self.is_node:  # Triton reads no header
+                timeout_us = max((left_ns - self.upstream.round_trip.ns) // 1000, 1)
+        if self._binary:
+            body, json_length = encode_request(inputs, outputs, priority, None, classes, timeout_us)
+            lines = _BINARY % (json_length, len(body))
+        else:
+            body = encode_json_request(inputs, outputs, priority, classes, timeout_us)
+            lines = _JSON % len(body)
+        lines += via_line([*terms.via, self._hop]) if terms.via else self._via
+        if not terms.may_degrade:
+            lines += _FULL_ONLY
+        for name in self.errand.passed_headers:
+            if (
+                (value := terms.headers.get(name))
+                and len(value) <= 2048
+                and not re.search(rb"[\0\r\n]", value)
+            ):
+                lines += b"%b: %b\r\n" % (name, value)
+        return self._head + lines, body
+
+
+class _Sending(Parcel):
+    __slots__ = ("body", "head", "model", "outputs", "request", "ticket", "was_sent")
+
+    body: bytes
+    head: bytes
+    model: RemoteModel
+    outputs: tuple[tuple[str, int], ...]
+    request: Request | None
+    """None once nobody waits for it."""
+    ticket: Sent
+    was_sent: bool
+
+    def wire(self, now_ns: int) -> tuple[bytes, ...]:
+        left_ns = self.until_ns - now_ns - self.model.upstream.round_trip.ns
+        if self.request is None or (self.until_ns and left_ns < MIN_LEFT_NS):
+            return ()
+        self.ticket, self.was_sent = self.ticket._replace(at_ns=now_ns), True
+        return in_writes(
+            self.head + (deadline_line(left_ns) if self.until_ns else _PATIENT) + b"\r\n", self.body
+        )
+
+    def replied(self, reply: Reply) -> None:
+        model, now_ns, headers = self.model, monotonic_ns(), reply.headers
+        times = model.standing.times
+        times.ended(now_ns, self.ticket, heard=True)
+        if (backlog := read_load(headers)) is not None:
+            times.reported(now_ns, backlog)
+        if reply.status != 200:
+            self._failed_there(now_ns, decode_error(reply.status, reply.body), reply.status)
+            return
+        try:
+            outputs, version = decode_answer(reply.body, headers.get(b"inference-header-content-length"))
+            outputs = model.errand.expected.check(outputs, self.outputs, self.request)
+        except Failed as error:
+            self._broke(now_ns, f"gave an answer that cannot be used: {error}")
+            return
+        digest = _text(headers, b"duetime-digest")
+        if not model.errand.expected.is_the_version(version, digest):
+            model.upstream.look_again(model.errand.offer.name)
+            self._broke(now_ns, f"answered from another version ({quoted(version or 'unnamed')})")
+            return
+        self._answer(now_ns, outputs, version or model.errand.offer.version, digest, headers)
+
+    def lost(self, error: Exception) -> None:
+        model, now_ns = self.model, monotonic_ns()
+        model.standing.times.ended(now_ns, self.ticket, heard=False)
+        name = model.upstream.name
+        if isinstance(error, RequestError):
+            self._fail(type(error)(f"upstream {name!r}: {error}"))
+        elif not isinstance(error, OutOfTime):
+            model.upstream.look_again()
+            is_garbage = isinstance(error, BadReply)
+            self._broke(now_ns, f"gave a broken reply ({error})" if is_garbage else trouble_with(error))
+        elif not self.was_sent:
+            self._fail(Refused(f"upstream {name!r} had no connection free in time; retry, or allow longer"))
+        elif self.until_ns or self.request is not None:
+            self._broke(now_ns, trouble_with(error))
+        else:
+            model.upstream.results[name, "cancelled"] += 1
+
+    def _answer(
+        self, now_ns: int, outputs: Tensors, version: str, digest: str, headers: dict[bytes, bytes]
+    ) -> None:
+        model, request, ticket = self.model, self.request, self.ticket
+        upstream, took_ns = model.upstream, now_ns - ticket.at_ns
+        timing = read_timing(headers) if model.is_node else None
+        queue_ns, run_ns = timing or (0, max(took_ns - upstream.round_trip.ns, 0))
+        degraded = headers.get(b"duetime-quality") == b"degraded"
+        if not degraded:
+            model.standing.times.took(now_ns, ticket, queue_ns, queue_known=timing is not None)
+        upstream.results[upstream.name, "answered"] += 1
+        if request is not None:
+            served_by = _text(headers, b"duetime-served-by") or model.served_by
+            network_ns = max(took_ns - queue_ns - run_ns, 0)
+            request.origin = Origin(
+                upstream.settings.role, "", degraded, served_by, "", version, digest, network_ns
+            )
+            request.place, request.rows = None, model.errand.expected.rows(request.inputs)
+            request.answer(outputs, queue_ns, run_ns)
+
+    def _failed_there(self, now_ns: int, error: RequestError, status: int) -> None:
+        model = self.model
+        if status >= 400 and isinstance(error, Refused | Expired | Invalid | TooLarge | Failed):
+            self._fail(type(error)(f"upstream {model.upstream.name!r}: {error}"))
+        else:  # it is draining, has lost the model or refuses our key, which is not the caller's doing
+            model.upstream.look_again(model.errand.offer.name)
+            self._broke(now_ns, f"cannot serve it: {error}")
+
+    def _broke(self, now_ns: int, problem: str) -> None:
+        model = self.model
+        health, name = model.standing.health, model.upstream.name
+        before = health.ejections
+        health.failed(now_ns, self.ticket.at_ns)
+        if health.ejections != before and model.upstream.problem is None:
+            log.warning("upstream %r is ejected for model %r: it %s", name, model.errand.offer.name, problem)
+        self._fail(Unavailable(f"upstream {name!r} {problem}"))
+
+    def _fail(self, error: RequestError) -> None:
+        upstream, request = self.model.upstream, self.request
+        if self.was_sent:
+            upstream.results[upstream.name, outcome_of(error)] += 1
+        if request is not None:
+            request.place = None
+            request.fail(error)
+
+
+def _text(headers: dict[bytes, bytes], name: bytes) -> str:
+    """It goes into our own reply."""
+    value = headers.get(name, b"").strip()
+    return value.decode() if _VISIBLE.fullmatch(value) else ""

@@ -1,0 +1,246 @@
+"""One upstream, as a worker knows it: its connections, whether it is in reach, and what it serves.
+
+It is probed once a second, and at once when a request finds something amiss. A probe gives the round trip,
+keeps a connection alive and, from a node, brings the load of models that have had no request lately.
+"""
+
+import asyncio
+import contextlib
+import logging
+import random
+import ssl
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from time import monotonic_ns
+
+from duetime.config.settings import UpstreamSettings
+from duetime.errors import SetupError, one_line
+from duetime.metrics.report import UpstreamReport
+from duetime.protocol.between_nodes import Offer
+from duetime.routing.health import Health
+from duetime.routing.remote_times import RemoteTimes, RoundTrip
+from duetime.serving.upstreams.survey import Findings, ForeignSurvey, NodeSurvey, Unfit, identify
+from duetime.transport.address import Address, parse_address
+from duetime.transport.outgoing import OutOfTime, header_lines
+from duetime.transport.replies import Reply
+from duetime.transport.warm_pool import Parcel, WarmPool
+from duetime.version import __version__
+
+log = logging.getLogger(__name__)
+
+PROBE_GAP_S = 1.0
+FIRST_RETRY_S, LAST_RETRY_S = 0.1, 1.0
+MIN_PROBE_GAP_S = 0.02
+PROBE_TIMEOUT_NS = 2 * 10**9  # beyond four round trips
+TEND_GAP_S = 0.25
+FAR_NS = 2_000_000  # nearer than this, a new connection is as quick as following another request
+MAX_DOUBTED = 64
+
+
+def address_of(settings: UpstreamSettings) -> Address:
+    try:
+        return parse_address(settings.url, settings.ca)
+    except ValueError as error:
+        raise SetupError(f"upstream {settings.name!r}: {error}") from None
+
+
+@dataclass
+class Standing:
+    """What is known of one model there. It outlasts changes of version, on either side."""
+
+    times: RemoteTimes
+    health: Health = field(default_factory=Health)
+    ready: bool = True
+
+
+class Upstream:
+    def __init__(
+        self,
+        settings: UpstreamSettings,
+        own_id: str,
+        results: Counter[tuple[str, str]],
+        wanted: Callable[[], Collection[str]],
+        changed: Callable[[], None],
+    ) -> None:
+        """`wanted` gives the names to ask about. `changed` hears when its models or its reach do."""
+        self.settings, self.name, self.own_id, self.results = settings, settings.name, own_id, results
+        self.address = address = address_of(settings)
+        self.pool = WarmPool(address, settings.warm_connections, settings.max_connections, self._unreachable)
+        self.round_trip = RoundTrip()
+        self.offers: Mapping[str, tuple[Offer, ...]] = {}
+        """As last seen, even if it is now out of reach."""
+        self.survey: NodeSurvey | ForeignSurvey | None = None
+        self.problem: str | None = "has not been reached yet"
+        headers = {"Host": address.authority, "User-Agent": f"duetime/{__version__}"}
+        self.lines = header_lines(
+            headers | ({"Authorization": f"Bearer {settings.key}"} if settings.key else {})
+        )
+        self._wanted, self._changed = wanted, changed
+        self._standings: dict[str, Standing] = {}
+        self._doubted: set[str] = set()
+        self._loop = asyncio.get_running_loop()
+        self._hurry = asyncio.Event()
+        self._next_look: asyncio.Future[None] = self._loop.create_future()
+        self._has_looked = self._has_served = False
+        self._tasks = [self._loop.create_task(work) for work in (self._probe(), self._tend())]
+
+    @property
+    def is_self(self) -> bool:
+        """One list of upstreams may be given to every node on it."""
+        return self.survey is not None and self.survey.node == self.own_id
+
+    def may_serve(self, name: str) -> bool:
+        return not self.is_self and (not self.settings.models or name in self.settings.models)
+
+    def standing(self, name: str) -> Standing:
+        if name not in self._standings:
+            self._standings[name] = Standing(RemoteTimes(self.round_trip))
+        return self._standings[name]
+
+    def look_again(self, name: str | None = None) -> asyncio.Future[None]:
+        """Probe soon, and ask about this model. The future, which is shared, is done once that has been."""
+        if name is not None and len(self._doubted) < MAX_DOUBTED:
+            self._doubted.add(name)
+        self._hurry.set()
+        return self._next_look
+
+    def report(self) -> UpstreamReport:
+        settings, now_ns = self.settings, monotonic_ns()
+        standings = self._standings.items()
+        return UpstreamReport(
+            settings.role,
+            self.address.url,
+            settings.price,
+            self.problem,
+            self.round_trip.ns,
+            max((each.times.reported_ahead_ns(now_ns) for _, each in standings), default=0),
+            sum(each.times.in_flight for _, each in standings),
+            self.pool.connections,
+            sorted(name for name in self.offers if self.may_serve(name)),
+            sorted(name for name, each in standings if not each.health.share(now_ns)),
+        )
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        self.pool.flush()
+
+    async def _tend(self) -> None:
+        while True:
+            await asyncio.sleep(TEND_GAP_S)
+            self.pool.tend(monotonic_ns(), keep_warm=self.problem is None and not self.is_self)
+
+    async def _probe(self) -> None:
+        retry_s = FIRST_RETRY_S
+        while True:
+            this_look, self._next_look = self._next_look, self._loop.create_future()
+            self._hurry.clear()
+            try:
+                await self._look()
+            except Unfit as error:
+                self._go_down(str(error))
+            except Exception:
+                log.exception("failed while probing upstream %r", self.name)
+                self._go_down("could not be probed; the log has the cause")
+            this_look.set_result(None)
+            retry_s = FIRST_RETRY_S if self.problem is None else min(retry_s * 1.2, LAST_RETRY_S)
+            await asyncio.sleep(MIN_PROBE_GAP_S if self.problem is None else FIRST_RETRY_S)
+            # At random, so that edges that lost a centre together do not all return together.
+            gap_s = (PROBE_GAP_S if self.problem is None else retry_s) * random.uniform(0.7, 1)
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._hurry.wait(), gap_s)
+
+    async def _look(self) -> None:
+        doubted, self._doubted = self._doubted, set()
+        # Something else may be listening there after an outage.
+        survey = self.survey if self.survey and self.problem is None else await identify(self._ask)
+        node = survey.node
+        findings = await survey.look([name for name in self._wanted() if self.may_serve(name)], doubted)
+        is_news = self.problem is not None or findings.offers is not self.offers or survey.node != node
+        self.survey, self.offers = survey, findings.offers
+        self.pool.may_follow = bool(survey.node) and self.round_trip.ns > FAR_NS
+        self._take_backlogs(findings)
+        if self.problem is not None:
+            self._come_up()
+        if is_news:
+            self._changed()
+
+    def _take_backlogs(self, findings: Findings) -> None:
+        now_ns = monotonic_ns()
+        for name in self._standings.keys() - findings.offers.keys():
+            del self._standings[name]
+        for name, backlog in findings.backlogs.items():
+            standing = self.standing(name)
+            standing.ready = backlog is not None
+            if backlog is not None and not standing.times.in_flight:  # or a reply will bring a fresher one
+                standing.times.reported(now_ns, backlog)
+
+    def _come_up(self) -> None:
+        now_ns = monotonic_ns()
+        if self._has_served:
+            for standing in self._standings.values():
+                standing.health.reconnected(now_ns)
+        if self._has_looked:
+            log.info("upstream %r is in reach", self.name)
+        self.problem, self._has_looked, self._has_served = None, True, True
+        self.pool.tend(now_ns, keep_warm=not self.is_self)
+
+    def _go_down(self, problem: str) -> None:
+        if self.problem is None or not self._has_looked:
+            log.warning("upstream %r %s", self.name, problem)
+        was_up, self.problem, self._has_looked = self.problem is None, problem, True
+        if was_up:
+            self.pool.flush()
+            self._changed()
+            self._hurry.set()
+
+    def _unreachable(self, error: OSError) -> None:
+        self._go_down(trouble_with(error))
+
+    async def _ask(self, path: str, method: bytes = b"GET", lines: bytes = b"") -> Reply:
+        body = (
+            b"Content-Type: application/json\r\nContent-Length: 2\r\n\r\n{}" if method == b"POST" else b"\r\n"
+        )
+        target = (self.address.prefix + path).encode()
+        question = _Question(b"%b %b HTTP/1.1\r\n%b%b%b" % (method, target, self.lines, lines, body), self)
+        self.pool.send(question, on_oldest=True)
+        return await question.reply
+
+
+class _Question(Parcel):
+    __slots__ = ("_data", "_round_trip", "_sent_ns", "reply")
+
+    def __init__(self, data: bytes, upstream: Upstream) -> None:
+        until_ns = monotonic_ns() + PROBE_TIMEOUT_NS + 4 * upstream.round_trip.ns
+        super().__init__(0, until_ns, until_ns)
+        self._data, self._round_trip, self._sent_ns = data, upstream.round_trip, 0
+        self.reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self.reply.add_done_callback(
+            lambda done: done.cancelled() or done.exception()
+        )  # one of several may fail
+
+    def wire(self, now_ns: int) -> tuple[bytes, ...]:
+        self._sent_ns = now_ns
+        return (self._data,)
+
+    def replied(self, reply: Reply) -> None:
+        self._round_trip.record(monotonic_ns() - self._sent_ns)
+        if not self.reply.done():
+            self.reply.set_result(reply)
+
+    def lost(self, error: Exception) -> None:
+        if not self.reply.done():
+            self.reply.set_exception(Unfit(trouble_with(error)))
+
+
+def trouble_with(error: Exception) -> str:
+    """Words to follow the upstream's name."""
+    if isinstance(error, OutOfTime):
+        return "does not reply"
+    cause = one_line(error, 200)
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"has a certificate that is not trusted ({cause}); give its authority's file as ca"
+    if isinstance(error, ssl.SSLError):
+        return f"failed the TLS handshake ({cause}); if it does not use TLS, start its url with http://"
+    return f"cannot be reached ({cause})"

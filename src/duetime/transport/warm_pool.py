@@ -1,0 +1,277 @@
+"""Connections to one upstream that are open before they are needed. Like the server, it has no task, future
+or timer for each request.
+
+Rules:
+- Spare connections are opened ahead of need, since a handshake costs one or two round trips.
+- When a burst outruns them, a request may follow another on its connection, if the server is known to work
+  on both at once. Replies keep their order, so it follows only one that is due no later.
+- Patient requests wait behind the others for a connection, and never take the last quarter of them.
+- A request is sent a second time only if a used connection closes before the first byte of its reply.
+"""
+
+import asyncio
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from itertools import islice
+from time import monotonic_ns
+from typing import cast
+
+from duetime.errors import Refused, TooLarge
+from duetime.transport.address import Address
+from duetime.transport.outgoing import Dropped, OutOfTime
+from duetime.transport.replies import BadReply, PipelinedReader, Reply
+
+MAX_WAITING = 4096
+MAX_HELD_BYTES = 512 * 2**20
+MAX_OPENING = 32
+MAX_FOLLOWERS = 32  # on one connection
+CONNECT_TIMEOUT_S = 10
+PEAK_MEMORY_NS = 60 * 10**9  # connections that a burst needed are kept for this long
+
+_CANDIDATES = 4
+
+
+class Parcel:
+    """A request for the pool. It gets exactly one call of `replied` or `lost`."""
+
+    __slots__ = ("connection", "give_up_ns", "kind", "resent", "size", "until_ns")
+
+    def __init__(self, size: int, until_ns: int, give_up_ns: int, kind: object = None) -> None:
+        self.size = size
+        self.until_ns = until_ns  # 0 if it is patient
+        self.give_up_ns = give_up_ns  # its connection is closed if it has no reply by then
+        self.kind = kind  # only those of one kind follow each other
+        self.connection: _Connection | None = None
+        self.resent = False
+
+    def wire(self, now_ns: int) -> tuple[bytes, ...]:
+        """What to write now; nothing, if it is no longer worth sending."""
+        raise NotImplementedError
+
+    def replied(self, reply: Reply) -> None:
+        raise NotImplementedError
+
+    def lost(self, error: Exception) -> None:
+        """With OutOfTime, an OSError, or a RequestError for a limit."""
+        raise NotImplementedError
+
+
+class _Connection(asyncio.Protocol):
+    transport: asyncio.Transport
+
+    def __init__(self, pool: "WarmPool") -> None:
+        self.parcels: deque[Parcel] = deque()
+        self.was_idle = False
+        self._pool = pool
+        self._reader = PipelinedReader()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        reader, fault = self._reader, None
+        try:
+            reader.feed(data)
+        except (ConnectionError, TooLarge) as error:
+            fault = error
+        if len(reader.replies) > len(self.parcels) or not self.parcels:
+            self._pool._drop(self, BadReply("it sent a reply that nothing asked for"))
+        elif reader.replies or fault:
+            self._deliver(fault or (None if reader.reusable else Dropped()))
+
+    def eof_received(self) -> None:
+        self.connection_lost(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        try:
+            if self.parcels:
+                self._reader.replies.append(self._reader.closed(cleanly=exc is None))
+        except (ConnectionError, TooLarge) as error:
+            self._deliver(error)
+        else:
+            self._deliver(Dropped())
+
+    def _deliver(self, fault: Exception | None) -> None:
+        """The pool is put in order first, since whoever hears a reply may send again at once."""
+        replies, pool = self._reader.replies, self._pool
+        pairs = [
+            (self.parcels.popleft(), replies.popleft()) for _ in range(min(len(replies), len(self.parcels)))
+        ]
+        for parcel, _ in pairs:
+            pool._forget(parcel)
+            self.was_idle = True
+        if fault is not None:
+            pool._drop(self, fault)
+        elif not self.parcels:
+            pool._freed(self)
+        for parcel, reply in pairs:
+            parcel.replied(reply)
+
+
+class WarmPool:
+    def __init__(
+        self, address: Address, warm: int, limit: int, unreachable: Callable[[OSError], None]
+    ) -> None:
+        self.may_follow = False
+        self._address, self._warm, self._limit, self._unreachable = (
+            address,
+            min(warm, limit),
+            limit,
+            unreachable,
+        )
+        self._loop = asyncio.get_running_loop()
+        self._idle: deque[_Connection] = deque()
+        self._busy: OrderedDict[_Connection, None] = OrderedDict()
+        self._opening: set[asyncio.Task[None]] = set()
+        self._urgent: deque[Parcel] = deque()
+        self._patient: deque[Parcel] = deque()
+        self._held_bytes = self._patients_sent = self._peak = self._peak_ns = 0
+
+    @property
+    def connections(self) -> int:
+        return len(self._idle) + len(self._busy)
+
+    def send(self, parcel: Parcel, *, on_oldest: bool = False) -> None:
+        """A probe goes `on_oldest`, so that in turn every idle connection is tested and kept alive."""
+        line = self._urgent if parcel.until_ns else self._patient
+        if len(line) >= MAX_WAITING or (self._held_bytes and self._held_bytes + parcel.size > MAX_HELD_BYTES):
+            parcel.lost(
+                Refused("too many requests wait for a connection to it; retry, or raise max_connections")
+            )
+            return
+        self._held_bytes += parcel.size
+        if self._idle and not line and (parcel.until_ns or self._has_room_for_patient()):
+            self._write(self._idle.popleft() if on_oldest else self._idle.pop(), parcel)
+        elif self.may_follow and parcel.kind is not None and (leader := self._leader(parcel)):
+            self._write(leader, parcel)
+        else:
+            line.append(parcel)
+        self._open(len(self._urgent) + len(self._patient) + len(self._busy) // 2)
+
+    def withdraw(self, parcel: Parcel) -> None:
+        """Hang up on a patient request, so that the server drops the work."""
+        if parcel.connection is not None:
+            self._drop(parcel.connection, OutOfTime())
+        elif parcel in self._patient:
+            self._patient.remove(parcel)
+            self._lose(parcel, OutOfTime())
+
+    def tend(self, now_ns: int, *, keep_warm: bool) -> None:
+        """Call this a few times a second."""
+        for connection in [each for each in self._busy if each.parcels[0].give_up_ns <= now_ns]:
+            self._drop(connection, OutOfTime())
+        for line in (self._urgent, self._patient):
+            while line and line[0].give_up_ns <= now_ns:
+                self._lose(line.popleft(), OutOfTime())
+        if now_ns - self._peak_ns > PEAK_MEMORY_NS:
+            self._peak, self._peak_ns = self._peak // 2, now_ns
+        while self._idle and self.connections > max(self._warm, self._peak * 3 // 2 + 1):
+            self._idle.popleft().transport.abort()
+        self._open(max(len(self._urgent) + len(self._patient), keep_warm * (self._warm - len(self._busy))))
+
+    def flush(self) -> None:
+        """Close the idle connections. After an outage they may lead nowhere, and would not say so."""
+        for task in self._opening:
+            task.cancel()
+        self._opening.clear()
+        while self._idle:
+            self._idle.pop().transport.abort()
+
+    def _has_room_for_patient(self) -> bool:
+        return self._patients_sent < max(self._limit * 3 // 4, 1)
+
+    def _leader(self, parcel: Parcel) -> _Connection | None:
+        for connection in list(islice(self._busy, _CANDIDATES)):
+            self._busy.move_to_end(connection)
+            last = connection.parcels[-1]
+            has_room = len(connection.parcels) < MAX_FOLLOWERS
+            if last.kind is parcel.kind and 0 < last.until_ns <= parcel.until_ns and has_room:
+                return connection
+        return None
+
+    def _write(self, connection: _Connection, parcel: Parcel) -> None:
+        now_ns = monotonic_ns()
+        if not (writes := parcel.wire(now_ns)):
+            if not connection.parcels:
+                self._idle.append(connection)
+            self._lose(parcel, OutOfTime())
+            return
+        connection.parcels.append(parcel)
+        parcel.connection = connection
+        self._patients_sent += not parcel.until_ns
+        self._busy[connection] = None
+        if len(self._busy) >= self._peak:
+            self._peak, self._peak_ns = len(self._busy), now_ns
+        if not connection.transport.is_closing():  # uvloop would raise, and `connection_lost` is on its way
+            for piece in writes:
+                connection.transport.write(piece)
+
+    def _freed(self, connection: _Connection) -> None:
+        self._busy.pop(connection, None)
+        if connection.transport.get_write_buffer_size():  # it answered before it had read the whole request
+            connection.transport.abort()
+        else:
+            self._idle.append(connection)
+        self._send_waiting()
+
+    def _send_waiting(self) -> None:
+        while self._idle and (self._urgent or (self._patient and self._has_room_for_patient())):
+            self._write(self._idle.pop(), (self._urgent or self._patient).popleft())
+
+    def _forget(self, parcel: Parcel) -> None:
+        self._held_bytes -= parcel.size
+        self._patients_sent -= parcel.connection is not None and not parcel.until_ns
+        parcel.connection = None
+
+    def _lose(self, parcel: Parcel, error: Exception) -> None:
+        self._forget(parcel)
+        parcel.lost(error)
+
+    def _drop(self, connection: _Connection, error: Exception) -> None:
+        connection.transport.abort()
+        self._busy.pop(connection, None)
+        if connection in self._idle:
+            self._idle.remove(connection)
+        parcels, connection.parcels = connection.parcels, deque()
+        for parcel in parcels:
+            self._forget(parcel)
+        for parcel in parcels:
+            if isinstance(error, Dropped) and connection.was_idle and not parcel.resent:
+                parcel.resent = True
+                self.send(parcel)
+            else:
+                parcel.lost(error)
+
+    def _open(self, spares: int) -> None:
+        wanted = min(spares - len(self._idle), self._limit - self.connections, MAX_OPENING)
+        for _ in range(wanted - len(self._opening)):
+            self._opening.add(self._loop.create_task(self._connect()))
+
+    async def _connect(self) -> None:
+        address, loop = self._address, self._loop
+        if address.unix_path is None:
+            opening = loop.create_connection(
+                lambda: _Connection(self), address.host, address.port, ssl=address.tls
+            )
+        else:
+            opening = loop.create_unix_connection(lambda: _Connection(self), address.unix_path)
+        try:
+            try:
+                _, connection = await asyncio.wait_for(opening, CONNECT_TIMEOUT_S)
+            finally:
+                self._opening.discard(cast("asyncio.Task[None]", asyncio.current_task()))
+        except (OSError, asyncio.TimeoutError) as error:
+            if not self.connections:
+                fault = (
+                    error if isinstance(error, OSError) and str(error) else OSError("connecting timed out")
+                )
+                self._unreachable(fault)
+                for line in (self._urgent, self._patient):
+                    for _ in range(len(line)):
+                        if line:
+                            self._lose(line.popleft(), fault)
+            return
+        if not connection.transport.is_closing():
+            connection.was_idle = not (self._urgent or self._patient)
+            self._freed(connection)
+            self._open(len(self._urgent) + len(self._patient))
