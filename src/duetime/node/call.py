@@ -88,7 +88,9 @@ class Call(Request):
                 version.shadow(self, outputs)
         if self.trace is not None:
             model = target.model
-            self.trace.end(model.name, model.version, outcome, self.arrival_ns, queue_ns, run_ns, self.rows)
+            self.trace.end(
+                model.name, model.version, outcome, self.arrival_ns, queue_ns, run_ns, self.rows, "", origin
+            )
 
     def fail(self, error: RequestError) -> None:
         record_failure(self.target, self.trace, self.arrival_ns, error)

@@ -100,6 +100,10 @@ def _make_spans(tracer: "Tracer", record: Record) -> None:
         "duetime.transport": record.transport,
         "duetime.rows": record.rows,
         "duetime.error": record.error,
+        "duetime.place": record.place,
+        "duetime.reason": record.reason,
+        "duetime.served_by": record.served_by,
+        "duetime.fallback": record.fallback,
     }
     attributes = {name: value for name, value in facts.items() if value}
     name = f"infer {record.model}".strip()

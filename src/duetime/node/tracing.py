@@ -15,12 +15,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 
 from duetime.config.settings import SECOND_NS, ServerSettings
 from duetime.errors import SetupError, one_line, quoted
+from duetime.request import Origin
+from duetime.routing.choice import CENTRAL, PEER
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +61,10 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     run_ns: int
     rows: int
     error: str
+    place: str = ""
+    reason: str = ""
+    served_by: str = ""
+    fallback: str = ""
 
 
 def check_tracing(settings: ServerSettings) -> bool:
@@ -146,12 +152,19 @@ class Trace:
         run_ns: int = 0,
         rows: int = 0,
         error: str = "",
+        origin: Origin | None = None,
     ) -> None:
         """The request has its outcome now. `arrival_ns` is on the monotonic clock."""
         end_ns = time.time_ns()
         start_ns = end_ns - max(time.monotonic_ns() - arrival_ns, 0)
         context = (self._parent, self._state, self._transport, _text(model), _text(version), outcome)
-        self._send(Record(*context, start_ns, end_ns, queue_ns, run_ns, rows, _text(error)))
+        record = Record(*context, start_ns, end_ns, queue_ns, run_ns, rows, _text(error))
+        if origin is not None:
+            record.place, record.reason = origin.place, origin.reason
+            record.served_by, record.fallback = _text(unquote(origin.served_by)), _text(origin.model)
+            if origin.place in (PEER, CENTRAL):  # those stages were the upstream's, and are its to trace
+                record.queue_ns = record.run_ns = 0
+        self._send(record)
 
 
 def _text(text: str) -> str:
