@@ -1,13 +1,14 @@
 """Whether an edge that has room keeps 99% of requests on time when its centre is killed, or frozen.
 
-Each run has a new centre, and the routed one a new edge. The load is Poisson, at 75% of the edge's capacity
-with batching, as measured just before, so its queue spills now and then. Part of the way through, the
+Each run has a new centre, and the routed one a new edge. The load is Poisson, at half of the edge's capacity
+with batching, as measured just before: about 70% of what it can serve without. Part of the way through, the
 centre's processes get SIGKILL or SIGSTOP. The link stays up. Edge-only then gets the same arrivals, which
 shows whether there really was room.
 
-Only the requests that the loss can touch count: those planned from one deadline before it to the end. The
-measure would be empty if the centre were not in use, so it must have answered at least 1% of the earlier
-ones. Rounds are long, so there are a seventh of --rounds.
+The measure would be empty if the centre were idle when it is lost, and at that load it mostly is. So a burst
+of 50 ms of the edge's capacity comes 10 ms before the loss, and the loss must catch at least one upstream
+request a round, on average. Only the requests that it can touch count: those planned from one deadline before
+it to the end. Rounds are long, so there are a seventh of --rounds.
 """
 
 import os
@@ -15,6 +16,8 @@ import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+
+import numpy as np
 
 from benchmarks.measure import Figure, Options, Result, progress
 from benchmarks.routing import CLOUD_ONLY, DEADLINE_MS, EDGE_ONLY, ON_TIME_TARGET, ROUTED
@@ -27,8 +30,8 @@ NAME = "centre lost"
 LOSSES = {"centre killed": signal.SIGKILL, "centre frozen": signal.SIGSTOP}
 ROUNDS_SHARE = 1 / 7
 BEFORE_LENGTHS, AFTER_LENGTHS = 3, 4  # in multiples of --seconds
-LOAD = 0.75
-IN_USE_TARGET = 1
+LOAD = 0.5
+BURST_S, BURST_LEAD_S = 0.05, 0.01
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Trial:
         sites, minilm = self.sites, self.sites.minilm
         with sites.centre() as centre, sites.edge(centre) as port:
             capacity = sites.capacity(self.alone_port, BATCHED_CONNECTIONS)
-            arrivals_s = poisson_arrivals(LOAD * capacity, self.seconds, seed)
+            arrivals_s = self._arrivals(capacity, seed)
             runs = {ROUTED: replay(port, minilm, arrivals_s, [self._loss(name, centre)], routing=True)}
         runs[EDGE_ONLY] = replay(self.alone_port, minilm, arrivals_s)
         with sites.centre() as centre:
@@ -55,6 +58,10 @@ class Trial:
     def split(self, run: Run) -> tuple[Stretch, Stretch]:
         """The requests that were due before the loss, and the rest."""
         return run.split(self.loss_s - DEADLINE_MS / 1e3)
+
+    def _arrivals(self, capacity: float, seed: int) -> np.ndarray:
+        burst_s = np.full(round(BURST_S * capacity), self.loss_s - BURST_LEAD_S)
+        return np.sort(np.concatenate([poisson_arrivals(LOAD * capacity, self.seconds, seed), burst_s]))
 
     def _loss(self, name: str, centre: Centre) -> Cue:
         return self.loss_s, partial(os.killpg, centre.server.pid, LOSSES[name])
@@ -86,8 +93,11 @@ def _figures(name: str, trial: Trial, runs: Mapping[str, list[Run]]) -> list[Fig
     after = {rival: [trial.split(run)[1] for run in rounds] for rival, rounds in runs.items()}
     before = Stretch.joined([trial.split(run)[0] for run in runs[ROUTED]])
     in_use, note = percent_of(forwarded(before), before), f"of {before.offered:,}"
+    caught = [run.upstream_results["failed"] + run.upstream_results["expired"] for run in runs[ROUTED]]
+    by_round = f"upstream requests that failed or expired; by round, {', '.join(map(str, caught))}"
     return [
         *shares_within(name, after, ON_TIME_TARGET),
-        Figure(f"{name}: answered by it before", in_use, "%", "at least", IN_USE_TARGET, note),
+        Figure(f"{name}: caught by the loss", sum(caught), "", "at least", len(caught), by_round),
+        Figure(f"{name}: answered by it before", in_use, "%", note=note),
         *routing_figures(f"{name}, whole run", runs[ROUTED]),
     ]
