@@ -112,6 +112,13 @@ def test_versions_show_their_role_share_deadline_and_agreement(mixed, visit):
     expect(version_row(fraud, "3")).to_contain_text("Agreed on 100%")
 
 
+def test_a_node_that_routes_nothing_says_nothing_of_routing(mixed, visit):
+    assert mixed.infer("fraud", ROW).status == 200
+    page = visit(mixed)
+    expect(card(page, "fraud").get_by_role("img")).to_have_count(3)
+    assert not re.search("degraded|upstream|place", page.locator("body").inner_text(), re.IGNORECASE)
+
+
 def test_html_in_a_name_or_a_reason_stays_text(mixed, visit):
     page = visit(mixed)
     model = card(page, HTML_NAME)

@@ -4,22 +4,24 @@ import asyncio
 import contextlib
 import time
 from base64 import b64encode
+from collections.abc import Iterator
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 from typing import Any
 from urllib.parse import unquote
 
-from duetime.errors import NotFound
+from duetime.errors import NotFound, RequestError
 from duetime.metrics.load import workers_needed
 from duetime.metrics.meter import ROW_BOUNDS, TIME_BOUNDS_NS, Meter
-from duetime.metrics.report import UPSTREAM_RESULTS
+from duetime.metrics.report import UPSTREAM_RESULTS, Report
 from duetime.node.catalog import Catalog
 from duetime.node.endpoints import Endpoints
 from duetime.node.orders import Entry
 from duetime.version import __version__
 
-_SCRIPTS = ("figures.js", "charts.js", "view.js", "poll.js")  # one module; each may use those before it
+# One module; each may use those before it.
+_SCRIPTS = ("figures.js", "charts.js", "parts.js", "routing.js", "view.js", "poll.js")
 _UNUSED = Meter()
 
 
@@ -55,7 +57,7 @@ async def snapshot(node: Endpoints) -> dict[str, Any]:
     clock_s = time.monotonic()
     await asyncio.sleep(0)
     versions = []
-    for entry in entries:
+    for entry in [*entries, *_stand_ins(node, entries, report)]:
         meter = report.meters.get(key := (entry.name, entry.version), _UNUSED)
         versions.append(
             {
@@ -89,8 +91,25 @@ async def snapshot(node: Endpoints) -> dict[str, Any]:
     }
 
 
+def _stand_ins(node: Endpoints, entries: list[Entry], report: Report) -> Iterator[Entry]:
+    """A fallback may answer for a model of which no version is known. The index has no line for that."""
+    names = {entry.name for entry in entries}
+    listed = {entry.name for entry in entries if not entry.version}
+    for name, version in report.meters:
+        if version or name in listed:
+            continue
+        model = None
+        with contextlib.suppress(RequestError):
+            model = node.switchboard.find(name, None).model
+        if model is not None and not model.version:
+            reason = "No version of it is in reach, so its fallback answers"
+            yield Entry(name, "", "READY", reason, budget_ns=model.budget_ns, remote=True)
+        elif name in names:  # for its counts alone
+            yield Entry(name, "", "UNAVAILABLE", wanted=False, remote=True)
+
+
 def _role(entry: Entry, catalog: Catalog) -> str:
-    if entry.remote:
+    if entry.remote and entry.wanted:
         return "gateway"
     if entry.state != "READY":
         return ""

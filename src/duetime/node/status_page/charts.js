@@ -1,4 +1,4 @@
-// The three charts of a model. They are drawn in pixels, so that their text is the same size at any width.
+// The charts. They are drawn in pixels, so that their text is the same size at any width.
 
 const HATCHES = {
   degraded: "M0 3h6",
@@ -9,6 +9,10 @@ const HATCHES = {
   invalid: "M2 3h2",
   cancelled: "M3 1v4",
   failed: "M0 3h6M3 0v6",
+  peer: "M0 0l6 6",
+  central: "M3 0v6",
+  fallback: "M0 3h6",
+  default: "M0 0l6 6M0 6l6-6",
 };
 
 function draw(parent, tag, attributes, text = "") {
@@ -18,9 +22,9 @@ function draw(parent, tag, attributes, text = "") {
   return parent.appendChild(element);
 }
 
-/** Each outcome has a hatching as well as a colour. */
+/** Each outcome and each place has a hatching as well as a colour. */
 function definePatterns(definitions) {
-  for (const id of OUTCOMES) {
+  for (const id of [...OUTCOMES, ...PLACES]) {
     const pattern = draw(definitions, "pattern", { id, width: 6, height: 6, patternUnits: "userSpaceOnUse" });
     draw(pattern, "rect", { width: 6, height: 6 }).style.fill = `var(--${id})`;
     if (HATCHES[id]) draw(pattern, "path", { class: "hatch", d: HATCHES[id] });
@@ -78,25 +82,30 @@ function roundedUp(number) {
   return power * [1, 1.5, 2, 3, 4, 6, 8, 10].find((factor) => factor * power >= number);
 }
 
-function drawOutcomes(svg, steps, nowS) {
-  const seconds = (step) => step.endS - step.startS;
-  const peak = Math.max(0, ...steps.map((step) => sum(step.outcomes) / seconds(step)));
-  const plot = new Plot(svg, `Requests a second over the last minute, at most ${amount(peak)}`);
+/** `countsIn` gives a step's count for each of `names`. */
+function drawStack(svg, steps, nowS, names, countsIn, what) {
+  const rates = steps.map((step) => countsIn(step).map((count) => count / (step.endS - step.startS)));
+  const peak = Math.max(0, ...rates.map(sum));
+  const plot = new Plot(svg, `${what} a second over the last minute, at most ${amount(peak)}`);
   const at = plot.timeAxis(nowS);
-  if (!peak) return plot.empty("No requests seen in this minute");
+  if (!peak) return plot.empty(`No ${what.toLowerCase()} seen in this minute`);
 
   const top = roundedUp(peak);
   for (const position of [0, 0.5, 1]) plot.level(position, SHORT.format(position * top));
-  OUTCOMES.forEach((name, index) => {
-    const boxes = steps
-      .filter((step) => step.outcomes[index])
-      .map((step) => {
-        const height = (end) => sum(step.outcomes.slice(0, end)) / seconds(step) / top;
-        return plot.box(at(step.startS), at(step.endS), height(index), height(index + 1));
-      });
-    if (boxes.length) draw(svg, "path", { class: `mark ${name}`, fill: `url(#${name})`, d: boxes.join("") });
+  names.forEach((name, layer) => {
+    const boxes = steps.map((step, index) => {
+      const height = (end) => sum(rates[index].slice(0, end)) / top;
+      if (!rates[index][layer]) return "";
+      return plot.box(at(step.startS), at(step.endS), height(layer), height(layer + 1));
+    });
+    const d = boxes.join("");
+    if (d) draw(svg, "path", { class: `mark ${name}`, fill: `url(#${name})`, d });
   });
 }
+
+const drawOutcomes = (svg, steps, nowS) =>
+  drawStack(svg, steps, nowS, OUTCOMES, (step) => step.outcomes, "Requests");
+const drawPlaces = (svg, steps, nowS) => drawStack(svg, steps, nowS, PLACES, byPlace, "Answers");
 
 /** The scale is logarithmic, since a deadline is often a hundred times the latency. */
 function drawLatency(svg, steps, nowS, bounds, deadlineNs) {

@@ -4,29 +4,46 @@ const LIVE_S = 10;
 const HISTORY_S = 60;
 const DASH = "–";
 const OUTCOMES = "on_time degraded late refused expired blocked invalid cancelled failed".split(" ");
+const PLACES = ["local", "peer", "central", "fallback", "default"];
 
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+const secondsOf = (steps) => sum(steps.map((step) => step.endS - step.startS));
 
-/** Counts are {outcomes, latency, batches}, each a list. An empty list stands for zeros. */
+/** Counts are three lists, where an empty one stands for zeros, and `routes`, by "place reason". */
 function combine(ours, theirs, sign = 1) {
   const each = (name) => theirs[name].map((count, index) => (ours[name][index] ?? 0) + sign * count);
-  return { outcomes: each("outcomes"), latency: each("latency"), batches: each("batches") };
+  const routes = { ...ours.routes };
+  for (const [route, count] of Object.entries(theirs.routes)) {
+    routes[route] = (routes[route] ?? 0) + sign * count;
+  }
+  return { outcomes: each("outcomes"), latency: each("latency"), batches: each("batches"), routes };
 }
 
 function added(counts) {
-  const none = { outcomes: [], latency: [], batches: [] };
+  const none = { outcomes: [], latency: [], batches: [], routes: {} };
   return counts.filter((each) => each.outcomes.length).reduce((total, each) => combine(total, each), none);
 }
 
 function countsOf(version) {
   const outcomes = OUTCOMES.map((name) => version.outcomes[name]);
-  return { outcomes, latency: version.latency, batches: version.batches };
+  const routes = version.routes.map(({ place, reason, count }) => [`${place} ${reason}`, count]);
+  return { outcomes, latency: version.latency, batches: version.batches, routes: Object.fromEntries(routes) };
+}
+
+function byPlace(counts) {
+  const routesTo = (place) => Object.keys(counts.routes).filter((route) => route.startsWith(`${place} `));
+  return PLACES.map((place) => sum(routesTo(place).map((route) => counts.routes[route])));
+}
+
+function sendsOf({ results }) {
+  return { answered: results.answered, unanswered: sum(Object.values(results)) - results.answered };
 }
 
 /** The last minute, as the steps between one snapshot and the next. */
 class Timeline {
   #steps = [];
   #last = null;
+  #lastSends = new Map();
   nowS = 0;
 
   /** What comes next cannot be compared with what came before. */
@@ -35,8 +52,9 @@ class Timeline {
   }
 
   record(snapshot) {
-    const [last, startS, endS] = [this.#last, this.nowS, snapshot.clock_s];
-    const keyOf = (version) => `${version.version}/${version.name}`;
+    const [last, lastSends, startS, endS] = [this.#last, this.#lastSends, this.nowS, snapshot.clock_s];
+    const keyOf = (version) => JSON.stringify([version.name, version.version]);
+    this.#lastSends = new Map(snapshot.upstreams.map((upstream) => [upstream.name, sendsOf(upstream)]));
     this.#last = new Map(snapshot.versions.map((version) => [keyOf(version), countsOf(version)]));
     this.nowS = endS;
     this.#steps = this.#steps.filter((step) => step.endS > endS - HISTORY_S && step.endS <= endS);
@@ -48,12 +66,19 @@ class Timeline {
       if (!before) continue;
       const change = combine(this.#last.get(keyOf(version)), before, -1);
       // Counts go back when a node or a worker restarts, and then their difference means nothing.
-      if (change.outcomes.some((count) => count < 0) || change.batches.some((count) => count < 0)) continue;
-      if (!sum(change.outcomes)) continue;
+      if (Math.min(...change.outcomes, ...change.batches, ...Object.values(change.routes)) < 0) continue;
+      // A fallback runs batches for requests that are counted under another model.
+      if (!sum(change.outcomes) && (version.shadow || !sum(change.batches))) continue;
       if (!models.has(version.name)) models.set(version.name, new Map());
       models.get(version.name).set(version.version, change);
     }
-    this.#steps.push({ startS, endS, models });
+    const sends = new Map();
+    for (const [name, now] of this.#lastSends) {
+      const before = lastSends.get(name) ?? now;
+      const [answered, unanswered] = [now.answered - before.answered, now.unanswered - before.unanswered];
+      if (answered >= 0 && unanswered >= 0) sends.set(name, { answered, unanswered });
+    }
+    this.#steps.push({ startS, endS, models, sends });
   }
 
   /** Each step of the last `spanS` seconds with its counts: of the node, of a model, or of one version. */
@@ -71,12 +96,20 @@ class Timeline {
   live(name, version) {
     const steps = this.steps(LIVE_S, name, version);
     const counts = added(steps);
-    return { ...counts, rate: sum(counts.outcomes) / sum(steps.map((step) => step.endS - step.startS)) };
+    return { ...counts, rate: sum(counts.outcomes) / secondsOf(steps) };
+  }
+
+  sentTo(upstream) {
+    const steps = this.#steps.filter((step) => step.endS > this.nowS - LIVE_S);
+    const total = (kind) => sum(steps.map((step) => step.sends.get(upstream)?.[kind] ?? 0));
+    const sent = total("answered") + total("unanswered");
+    return { rate: sent / secondsOf(steps), unansweredShare: total("unanswered") / sent };
   }
 }
 
 /** NaN with no traffic, as are the other figures. */
 const onTimeShare = (counts) => counts.outcomes[0] / sum(counts.outcomes);
+const degradedShare = (counts) => counts.outcomes[1] / sum(counts.outcomes);
 
 /** Takes the values in a bucket to be evenly spread. The last bucket has no end, so its start must do. */
 function percentile(counts, bounds, share) {

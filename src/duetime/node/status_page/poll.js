@@ -38,6 +38,7 @@ function show() {
   byId("figures").hidden = !latest;
   if (!latest) return;
   showNode(latest, timeline);
+  showRouting(latest, timeline);
   showModels(latest, timeline);
 }
 

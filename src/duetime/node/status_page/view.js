@@ -1,44 +1,7 @@
-// Puts a snapshot on the page. Elements are kept and updated, so focus and selection outlive a refresh.
-// Names and reasons are users' text: they only ever go into textContent.
+// Puts a snapshot's node and models on the page.
 
 const OPEN_AT_FIRST = 3; // models
 const FILTER_FROM = 7; // models
-const GOOD_SHARE = 0.99;
-
-const byId = (id) => document.getElementById(id);
-const counted = (count, one, many = `${one}s`) => `${amount(count)} ${count === 1 ? one : many}`;
-
-function partsOf(root) {
-  const parts = [...root.querySelectorAll("[data-is]")].map((part) => [part.dataset.is, part]);
-  return { root, ...Object.fromEntries(parts) };
-}
-
-function write(element, text, tone) {
-  if (element.textContent !== text) element.textContent = text;
-  for (const each of ["good", "warn", "bad"]) element.classList.toggle(each, each === tone);
-}
-
-function writeShare(element, counts) {
-  const share = onTimeShare(counts);
-  write(element, percent(share), share < GOOD_SHARE && "warn");
-}
-
-const copies = new WeakMap();
-
-/** Keeps one copy of a template in `parent` for each key, in order. Returns their parts. */
-function repeat(parent, template, keys) {
-  const before = copies.get(parent) ?? new Map();
-  const copy = () => partsOf(byId(template).content.firstElementChild.cloneNode(true));
-  const now = new Map(keys.map((key) => [key, before.get(key) ?? copy()]));
-  copies.set(parent, now);
-  for (const [key, parts] of before) if (!now.has(key)) parts.root.remove();
-  let next = null;
-  for (const { root } of [...now.values()].reverse()) {
-    if (root.parentNode !== parent || root.nextSibling !== next) parent.insertBefore(root, next);
-    next = root;
-  }
-  return [...now.values()];
-}
 
 function showNode(snapshot, timeline) {
   const { workers, workers_needed: needed, restarts } = snapshot;
@@ -48,6 +11,9 @@ function showNode(snapshot, timeline) {
   write(byId("release"), snapshot.release);
   writeShare(parts.share, live);
   write(parts.totalShare, `${percent(onTimeShare(total))} of all offered since start`);
+  byId("figures").classList.toggle("routed", snapshot.upstreams.length > 0 || hasRoutes(total));
+  writeDegraded(parts.degraded, live);
+  write(parts.totalDegraded, `${percent(degradedShare(total))} since start`);
   write(parts.rate, amount(live.rate));
   write(parts.total, `${counted(sum(total.outcomes), "request")} since start`);
   write(parts.workers, `${workers.length}`);
@@ -76,7 +42,9 @@ function showModels(snapshot, timeline) {
   const count = filter.value ? `${matching.size} of ${names.length}` : `${names.length}`;
   write(byId("model-count"), faulty ? `${count} (${faulty} with a fault)` : count);
   byId("no-models").hidden = matching.size > 0;
-  const none = "This node has no models. Give duetime serve a model file, or put one in its repository.";
+  const none = snapshot.upstreams.length
+    ? "This node has no models, and no upstream has listed one that it may use."
+    : "This node has no models. Give duetime serve a model file, or put one in its repository.";
   write(byId("no-models"), names.length ? "No model's name matches the filter." : none);
 
   repeat(byId("models"), "model-template", names).forEach((parts, index) => {
@@ -93,7 +61,8 @@ function stateOf(versions) {
   const any = (state) => versions.some((version) => version.state === state);
   if (any("READY")) return versions.some(hasFault) ? ["Serving, with a fault", "warn"] : ["Serving", "good"];
   if (any("LOADING")) return ["Loading"];
-  return versions.some(hasFault) ? ["Not served", "bad"] : ["Unloaded"];
+  const isPassedOn = versions.some((version) => !version.remote && version.routes.length);
+  return versions.some(hasFault) ? [isPassedOn ? "Not served here" : "Not served", "bad"] : ["Unloaded"];
 }
 
 function showModel(parts, name, versions, snapshot, timeline) {
@@ -102,6 +71,7 @@ function showModel(parts, name, versions, snapshot, timeline) {
   write(parts.name, name);
   write(parts.state, ...stateOf(versions));
   writeShare(parts.share, live);
+  writeDegraded(parts.degraded, live);
   write(parts.rate, amount(live.rate));
   write(parts.p99, p99 ? `≈${duration(p99)}` : DASH);
   write(parts.total, amount(sum(total.outcomes)));
@@ -110,26 +80,31 @@ function showModel(parts, name, versions, snapshot, timeline) {
   showVersions(parts.root.querySelector("table"), versions, timeline);
   parts.charts.hidden = !sum(total.outcomes) && !versions.some((version) => version.state === "READY");
   if (!parts.charts.hidden) showCharts(parts, versions, total, snapshot, timeline);
+  parts.places.hidden = !hasRoutes(total);
+  if (hasRoutes(total)) showPlaces(parts.places, timeline.steps(HISTORY_S, name), total, timeline.nowS);
 }
 
 function showVersions(table, versions, timeline) {
   // A repository may hold many old versions, and one row does for them all.
-  const idle = versions.filter((version) => !version.wanted).reverse();
+  const idle = versions.filter((version) => !version.wanted && !version.remote).reverse();
   const rows = [...versions.filter((version) => version.wanted).reverse(), ...idle.slice(0, 1)];
   const others = idle.slice(1).map((each) => each.version);
   const keys = rows.map((each) => each.version);
   repeat(table, "version-template", keys).forEach((parts, index) => {
     const version = rows[index];
     const [live, serves] = [timeline.live(version.name, version.version), version.state === "READY"];
-    write(parts.version, version.version || DASH);
+    const [runsHere, answers] = [serves && !version.remote, serves || live.rate > 0];
+    const notHere = version.remote ? DASH : "";
+    write(parts.version, version.version || (version.remote ? "unnamed" : DASH));
     write(parts.state, ...(serves ? ["Serving", hasFault(version) ? "warn" : "good"] : stateOf([version])));
     write(parts.role, version.role);
-    write(parts.traffic, serves ? `${Number((100 * version.share).toFixed(2))}%` : "");
-    write(parts.rate, serves ? amount(live.rate) : "");
+    write(parts.traffic, runsHere ? `${Number((100 * version.share).toFixed(2))}%` : notHere);
+    write(parts.rate, answers ? amount(live.rate) : "");
     write(parts.deadline, !serves ? "" : version.budget_ns ? duration(version.budget_ns, 3) : "none");
-    write(parts.queued, serves ? amount(version.queued) : "");
-    if (serves) writeShare(parts.share, live);
-    else write(parts.share, "");
+    write(parts.queued, runsHere ? amount(version.queued) : notHere);
+    writeShare(parts.share, live);
+    writeDegraded(parts.degraded, live);
+    if (!answers) for (const part of [parts.share, parts.degraded]) write(part, "");
 
     const remarks = version.wanted
       ? [version.reason, version.shadow && agreement(version.shadow_results)]
@@ -148,6 +123,8 @@ function agreement({ agreed, disagreed, failed, skipped }) {
 }
 
 function showCharts(parts, versions, total, snapshot, timeline) {
+  const runsHere = (version) => !version.remote && (version.state === "READY" || !hasRoutes(total));
+  parts.batches.hidden = !sum(total.batches) && !versions.some(runsHere); // first, as it widens the others
   const steps = timeline.steps(HISTORY_S, versions[0].name);
   drawOutcomes(parts.outcomeChart, steps, timeline.nowS);
   const recent = added(steps);
@@ -159,11 +136,13 @@ function showCharts(parts, versions, total, snapshot, timeline) {
   });
 
   const bounds = snapshot.latency_bounds_ns;
-  const deadlineNs = versions.find((version) => version.role === "stable")?.budget_ns;
+  const withRole = (role) => versions.find((version) => version.role === role);
+  const deadlineNs = (withRole("stable") ?? withRole("gateway"))?.budget_ns;
   drawLatency(parts.latencyChart, steps, timeline.nowS, bounds, deadlineNs);
   const [p50, p99] = [0.5, 0.99].map((share) => duration(percentile(total.latency, bounds, share)));
   write(parts.latencyTotals, sum(total.latency) ? `Since start: p99 ${p99}, p50 ${p50}` : "");
 
+  if (parts.batches.hidden) return;
   const ofCallers = added(versions.filter((version) => !version.shadow).map(countsOf));
   const [counts, when] = sum(recent.batches) ? [recent, "in this minute"] : [ofCallers, "since start"];
   drawBatches(parts.batchChart, counts.batches, snapshot.batch_bounds);
