@@ -115,5 +115,5 @@ class Meter:
             self._unsorted.clear()
             self.queue.observe_all(queue)
             self.run.observe_all(run)
-            self.reply.observe_all(total - queue - run)
+            self.reply.observe_all(np.maximum(total - queue - run, 0))  # an upstream may overstate its times
             self.total.observe_all(total)
