@@ -22,6 +22,7 @@ from duetime.config.settings import ServerSettings
 from duetime.errors import SetupError
 from duetime.node import tracing
 from duetime.node.tracing import Tracer, check_tracing
+from duetime.request import Origin
 from tests.support.models import doubler
 from tests.support.node import serving, tensor, wait_for
 
@@ -309,3 +310,44 @@ def test_a_node_traces_its_requests(collector, tmp_path):
     assert [attributes(span)["duetime.outcome"] for span in spans] == ["on_time", "invalid"]
     assert {span.trace_id.hex() for span in collector.spans} == {TRACE_ID}
     assert len(collector.named("run")) == 1
+
+
+@pytest.mark.parametrize(
+    ("origin", "more", "children"),
+    [
+        (Origin("local", "earliest"), {}, 2),
+        (Origin("fallback", "busy", True, model="small"), {"duetime.fallback": "small"}, 2),
+        (Origin("peer", "hedge", served_by="caf%C3%A9"), {"duetime.served_by": "café"}, 0),
+    ],
+)
+def test_a_routed_span_has_its_place_and_only_the_stages_that_ran_here(collector, origin, more, children):
+    async def scenario(tracer):
+        arrival_ns = time.monotonic_ns() - 9_000_000
+        tracer.start({}, "http").end("iris", "", "on_time", arrival_ns, 2_000_000, 5_000_000, origin=origin)
+
+    with_tracer(collector.url, scenario)
+    (span,) = collector.named("infer iris")
+    assert attributes(span) == {
+        "duetime.model": "iris",
+        "duetime.outcome": "on_time",
+        "duetime.transport": "http",
+        "duetime.place": origin.place,
+        "duetime.reason": origin.reason,
+        **more,
+    }
+    assert len(collector.spans) == 1 + children
+
+
+def test_a_forwarded_request_is_run_in_the_upstreams_span_alone(collector, tmp_path):
+    traced = ("--otlp-endpoint", collector.url)
+    with (
+        serving(doubler(tmp_path / "double.onnx"), *traced) as centre,
+        serving("--upstream", f"http://{centre.address}", *traced) as gateway,
+    ):
+        body = json.dumps({"inputs": [tensor("x", [[1, 2, 3, 4]])]})
+        assert gateway.post("/v2/models/double/infer", body, {"traceparent": SAMPLED}).status == 200
+        wait_for(lambda: len(collector.named("infer double")) == 2, 60)
+    spans = {attributes(span).get("duetime.place"): span for span in collector.named("infer double")}
+    assert spans.keys() == {"central", None}
+    assert {span.parent_span_id.hex() for span in spans.values()} == {PARENT_ID}
+    assert [span.parent_span_id for span in collector.named("run")] == [spans[None].span_id]
