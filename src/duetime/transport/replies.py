@@ -97,6 +97,8 @@ class ReplyReader:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self.reusable = False
+            if isinstance(error.__context__, BadReply | TooLarge) and not self._complete:
+                raise error.__context__ from None  # httptools wraps what a callback raises
             if not self._complete:
                 raise BadReply(f"the reply is not HTTP/1.1 ({one_line(error)})") from None
 
@@ -120,7 +122,17 @@ class PipelinedReader(ReplyReader):
         super().__init__()
         self.replies: deque[Reply] = deque()
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether part of a further reply has come."""
+        return bool(self._fed)
+
+    def on_message_begin(self) -> None:
+        self._fed = self._fed or 1  # the count was reset if the reply before ended in the same read
+
     def on_message_complete(self) -> None:
+        if self._size > MAX_REPLY:
+            raise _too_large()
         if self._status:
             self.replies.append(self._take())
 

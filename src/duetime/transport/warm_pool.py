@@ -7,6 +7,8 @@ Rules:
   on both at once. Replies keep their order, so it follows only one that is due no later.
 - Patient requests wait behind the others for a connection, and never take the last quarter of them.
 - A request is sent a second time only if a used connection closes before the first byte of its reply.
+- A probe waits ahead of all, and no limit refuses it: a full pool says nothing against the server.
+- After the server turns a connection away there is a pause in opening more, unless none is left.
 """
 
 import asyncio
@@ -26,6 +28,7 @@ MAX_HELD_BYTES = 512 * 2**20
 MAX_OPENING = 32
 MAX_FOLLOWERS = 32  # on one connection
 CONNECT_TIMEOUT_S = 10
+PAUSE_NS = 100_000_000
 PEAK_MEMORY_NS = 60 * 10**9  # connections that a burst needed are kept for this long
 
 _CANDIDATES = 4
@@ -61,7 +64,7 @@ class _Connection(asyncio.Protocol):
 
     def __init__(self, pool: "WarmPool") -> None:
         self.parcels: deque[Parcel] = deque()
-        self.was_idle = False
+        self.was_idle = self.has_replied = self.has_ended = False
         self._pool = pool
         self._reader = PipelinedReader()
 
@@ -77,7 +80,9 @@ class _Connection(asyncio.Protocol):
         if len(reader.replies) > len(self.parcels) or not self.parcels:
             self._pool._drop(self, BadReply("it sent a reply that nothing asked for"))
         elif reader.replies or fault:
-            self._deliver(fault or (None if reader.reusable else Dropped()))
+            # Part of a reply that nothing asked for would pass for the start of the next one.
+            is_spent = len(reader.replies) == len(self.parcels) if reader.has_begun else not reader.reusable
+            self._deliver(fault or (Dropped() if is_spent else None))
 
     def eof_received(self) -> None:
         self.connection_lost(None)
@@ -99,7 +104,7 @@ class _Connection(asyncio.Protocol):
         ]
         for parcel, _ in pairs:
             pool._forget(parcel)
-            self.was_idle = True
+            self.was_idle = self.has_replied = True
         if fault is not None:
             pool._drop(self, fault)
         elif not self.parcels:
@@ -113,26 +118,26 @@ class WarmPool:
         self, address: Address, warm: int, limit: int, unreachable: Callable[[OSError], None]
     ) -> None:
         self.may_follow = False
-        self._address, self._warm, self._limit, self._unreachable = (
-            address,
-            min(warm, limit),
-            limit,
-            unreachable,
-        )
+        self._address, self._unreachable = address, unreachable
+        self._warm, self._limit, self._patient_limit = min(warm, limit), limit, max(limit * 3 // 4, 1)
         self._loop = asyncio.get_running_loop()
         self._idle: deque[_Connection] = deque()
         self._busy: OrderedDict[_Connection, None] = OrderedDict()
         self._opening: set[asyncio.Task[None]] = set()
         self._urgent: deque[Parcel] = deque()
         self._patient: deque[Parcel] = deque()
-        self._held_bytes = self._patients_sent = self._peak = self._peak_ns = 0
+        self._held_bytes = self._patients_sent = self._peak = self._peak_ns = self._paused_until_ns = 0
 
     @property
     def connections(self) -> int:
         return len(self._idle) + len(self._busy)
 
-    def send(self, parcel: Parcel, *, on_oldest: bool = False) -> None:
-        """A probe goes `on_oldest`, so that in turn every idle connection is tested and kept alive."""
+    @property
+    def is_full(self) -> bool:
+        """Whether all its connections are in use, and no more can be had."""
+        return bool(self._busy) and not (self._idle or self._opening)
+
+    def send(self, parcel: Parcel) -> None:
         line = self._urgent if parcel.until_ns else self._patient
         if len(line) >= MAX_WAITING or (self._held_bytes and self._held_bytes + parcel.size > MAX_HELD_BYTES):
             parcel.lost(
@@ -140,13 +145,22 @@ class WarmPool:
             )
             return
         self._held_bytes += parcel.size
-        if self._idle and not line and (parcel.until_ns or self._has_room_for_patient()):
-            self._write(self._idle.popleft() if on_oldest else self._idle.pop(), parcel)
+        if self._idle and not line and (parcel.until_ns or self._patients_sent < self._patient_limit):
+            self._write(self._idle.pop(), parcel)
         elif self.may_follow and parcel.kind is not None and (leader := self._leader(parcel)):
             self._write(leader, parcel)
         else:
             line.append(parcel)
-        self._open(len(self._urgent) + len(self._patient) + len(self._busy) // 2)
+        self._open(self._sendable() + len(self._busy) // 2)
+
+    def probe(self, parcel: Parcel) -> None:
+        """It takes the oldest idle connection, so that in turn each is tested and kept alive."""
+        self._held_bytes += parcel.size
+        if self._idle:
+            self._write(self._idle.popleft(), parcel)
+        else:
+            self._urgent.appendleft(parcel)
+            self._open(self._sendable())
 
     def withdraw(self, parcel: Parcel) -> None:
         """Hang up on a patient request, so that the server drops the work."""
@@ -166,8 +180,8 @@ class WarmPool:
         if now_ns - self._peak_ns > PEAK_MEMORY_NS:
             self._peak, self._peak_ns = self._peak // 2, now_ns
         while self._idle and self.connections > max(self._warm, self._peak * 3 // 2 + 1):
-            self._idle.popleft().transport.abort()
-        self._open(max(len(self._urgent) + len(self._patient), keep_warm * (self._warm - len(self._busy))))
+            self._end(self._idle.popleft())
+        self._open(max(self._sendable(), keep_warm * (self._warm - len(self._busy))))
 
     def flush(self) -> None:
         """Close the idle connections. After an outage they may lead nowhere, and would not say so."""
@@ -175,10 +189,11 @@ class WarmPool:
             task.cancel()
         self._opening.clear()
         while self._idle:
-            self._idle.pop().transport.abort()
+            self._end(self._idle.pop())
 
-    def _has_room_for_patient(self) -> bool:
-        return self._patients_sent < max(self._limit * 3 // 4, 1)
+    def _sendable(self) -> int:
+        """How many wait for nothing but a connection."""
+        return len(self._urgent) + min(len(self._patient), self._patient_limit - self._patients_sent)
 
     def _leader(self, parcel: Parcel) -> _Connection | None:
         for connection in list(islice(self._busy, _CANDIDATES)):
@@ -209,13 +224,16 @@ class WarmPool:
     def _freed(self, connection: _Connection) -> None:
         self._busy.pop(connection, None)
         if connection.transport.get_write_buffer_size():  # it answered before it had read the whole request
-            connection.transport.abort()
+            self._end(connection)
         else:
             self._idle.append(connection)
         self._send_waiting()
 
     def _send_waiting(self) -> None:
-        while self._idle and (self._urgent or (self._patient and self._has_room_for_patient())):
+        while (self._urgent or self._patient) and (sendable := self._sendable()):
+            if not self._idle:
+                self._open(sendable)
+                return
             self._write(self._idle.pop(), (self._urgent or self._patient).popleft())
 
     def _forget(self, parcel: Parcel) -> None:
@@ -227,8 +245,16 @@ class WarmPool:
         self._forget(parcel)
         parcel.lost(error)
 
-    def _drop(self, connection: _Connection, error: Exception) -> None:
+    def _end(self, connection: _Connection) -> None:
+        connection.has_ended = True
         connection.transport.abort()
+
+    def _drop(self, connection: _Connection, error: Exception) -> None:
+        if connection.has_ended:
+            return
+        self._end(connection)
+        if not (connection.has_replied or isinstance(error, OutOfTime)):
+            self._paused_until_ns = monotonic_ns() + PAUSE_NS
         self._busy.pop(connection, None)
         if connection in self._idle:
             self._idle.remove(connection)
@@ -241,9 +267,14 @@ class WarmPool:
                 self.send(parcel)
             else:
                 parcel.lost(error)
+            if isinstance(error, TooLarge):  # which is no fault of those behind it
+                error = BadReply("the reply to an earlier request was too large")
+        self._send_waiting()
 
     def _open(self, spares: int) -> None:
         wanted = min(spares - len(self._idle), self._limit - self.connections, MAX_OPENING)
+        if wanted > len(self._opening) and monotonic_ns() < self._paused_until_ns:
+            wanted = not self.connections and self._sendable() > 0
         for _ in range(wanted - len(self._opening)):
             self._opening.add(self._loop.create_task(self._connect()))
 
@@ -260,18 +291,23 @@ class WarmPool:
                 _, connection = await asyncio.wait_for(opening, CONNECT_TIMEOUT_S)
             finally:
                 self._opening.discard(cast("asyncio.Task[None]", asyncio.current_task()))
-        except (OSError, asyncio.TimeoutError) as error:
-            if not self.connections:
-                fault = (
-                    error if isinstance(error, OSError) and str(error) else OSError("connecting timed out")
-                )
-                self._unreachable(fault)
-                for line in (self._urgent, self._patient):
-                    for _ in range(len(line)):
-                        if line:
-                            self._lose(line.popleft(), fault)
-            return
-        if not connection.transport.is_closing():
-            connection.was_idle = not (self._urgent or self._patient)
-            self._freed(connection)
-            self._open(len(self._urgent) + len(self._patient))
+        except asyncio.TimeoutError:
+            self._failed_to_open(OSError("connecting timed out"))
+        except OSError as error:
+            self._failed_to_open(error if str(error) else OSError("it hung up during the handshake"))
+        else:
+            if connection.has_ended:
+                self._failed_to_open(Dropped())
+            else:
+                self._freed(connection)
+                connection.was_idle = not connection.parcels
+
+    def _failed_to_open(self, error: OSError) -> None:
+        self._paused_until_ns = monotonic_ns() + PAUSE_NS
+        if not (self.connections or self._opening):
+            waiting = [*self._urgent, *self._patient]
+            self._urgent.clear()
+            self._patient.clear()
+            self._unreachable(error)
+            for parcel in waiting:
+                self._lose(parcel, error)

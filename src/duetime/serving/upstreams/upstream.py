@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from time import monotonic_ns
 
 from duetime.config.settings import UpstreamSettings
-from duetime.errors import SetupError, one_line
+from duetime.errors import SetupError, TooLarge, one_line
 from duetime.metrics.report import UpstreamReport
 from duetime.protocol.between_nodes import Offer
 from duetime.routing.health import Health
@@ -23,7 +23,7 @@ from duetime.routing.remote_times import RemoteTimes, RoundTrip
 from duetime.serving.upstreams.survey import Findings, ForeignSurvey, NodeSurvey, Unfit, identify
 from duetime.transport.address import Address, parse_address
 from duetime.transport.outgoing import OutOfTime, header_lines
-from duetime.transport.replies import Reply
+from duetime.transport.replies import BadReply, Reply
 from duetime.transport.warm_pool import Parcel, WarmPool
 from duetime.version import __version__
 
@@ -36,6 +36,7 @@ PROBE_TIMEOUT_NS = 2 * 10**9  # beyond four round trips
 TEND_GAP_S = 0.25
 FAR_NS = 2_000_000  # nearer than this, a new connection is as quick as following another request
 MAX_DOUBTED = 64
+MAX_LOGGED = 8  # different problems, in one outage
 
 
 def address_of(settings: UpstreamSettings) -> Address:
@@ -82,7 +83,8 @@ class Upstream:
         self._loop = asyncio.get_running_loop()
         self._hurry = asyncio.Event()
         self._next_look: asyncio.Future[None] = self._loop.create_future()
-        self._has_looked = self._has_served = False
+        self._logged: set[str] = set()
+        self._has_served = False
         self._tasks = [self._loop.create_task(work) for work in (self._probe(), self._tend())]
 
     @property
@@ -138,6 +140,8 @@ class Upstream:
             self._hurry.clear()
             try:
                 await self._look()
+            except _Crowded:
+                pass
             except Unfit as error:
                 self._go_down(str(error))
             except Exception:
@@ -181,15 +185,18 @@ class Upstream:
         if self._has_served:
             for standing in self._standings.values():
                 standing.health.reconnected(now_ns)
-        if self._has_looked:
+        if self._logged:
             log.info("upstream %r is in reach", self.name)
-        self.problem, self._has_looked, self._has_served = None, True, True
+        self._logged.clear()
+        self.problem, self._has_served = None, True
         self.pool.tend(now_ns, keep_warm=not self.is_self)
 
     def _go_down(self, problem: str) -> None:
-        if self.problem is None or not self._has_looked:
+        # One that was away may come back with another key or certificate, and that needs another remedy.
+        if problem not in self._logged and len(self._logged) < MAX_LOGGED:
+            self._logged.add(problem)
             log.warning("upstream %r %s", self.name, problem)
-        was_up, self.problem, self._has_looked = self.problem is None, problem, True
+        was_up, self.problem = self.problem is None, problem
         if was_up:
             self.pool.flush()
             self._changed()
@@ -204,34 +211,39 @@ class Upstream:
         )
         target = (self.address.prefix + path).encode()
         question = _Question(b"%b %b HTTP/1.1\r\n%b%b%b" % (method, target, self.lines, lines, body), self)
-        self.pool.send(question, on_oldest=True)
+        self.pool.probe(question)
         return await question.reply
 
 
+class _Crowded(Exception):
+    """Requests held every connection, so a probe was never sent."""
+
+
 class _Question(Parcel):
-    __slots__ = ("_data", "_round_trip", "_sent_ns", "reply")
+    __slots__ = ("_data", "_sent_ns", "_timeout_ns", "_upstream", "reply")
 
     def __init__(self, data: bytes, upstream: Upstream) -> None:
-        until_ns = monotonic_ns() + PROBE_TIMEOUT_NS + 4 * upstream.round_trip.ns
+        self._timeout_ns = PROBE_TIMEOUT_NS + 4 * upstream.round_trip.ns
+        until_ns = monotonic_ns() + self._timeout_ns
         super().__init__(0, until_ns, until_ns)
-        self._data, self._round_trip, self._sent_ns = data, upstream.round_trip, 0
+        self._data, self._upstream, self._sent_ns = data, upstream, 0
         self.reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        self.reply.add_done_callback(
-            lambda done: done.cancelled() or done.exception()
-        )  # one of several may fail
+        # Of several that fail together, only the first is awaited.
+        self.reply.add_done_callback(lambda done: done.cancelled() or done.exception())
 
     def wire(self, now_ns: int) -> tuple[bytes, ...]:
-        self._sent_ns = now_ns
+        self._sent_ns, self.give_up_ns = now_ns, now_ns + self._timeout_ns
         return (self._data,)
 
     def replied(self, reply: Reply) -> None:
-        self._round_trip.record(monotonic_ns() - self._sent_ns)
+        self._upstream.round_trip.record(monotonic_ns() - self._sent_ns)
         if not self.reply.done():
             self.reply.set_result(reply)
 
     def lost(self, error: Exception) -> None:
         if not self.reply.done():
-            self.reply.set_exception(Unfit(trouble_with(error)))
+            is_crowded = isinstance(error, OutOfTime) and not self._sent_ns and self._upstream.pool.is_full
+            self.reply.set_exception(_Crowded() if is_crowded else Unfit(trouble_with(error)))
 
 
 def trouble_with(error: Exception) -> str:
@@ -243,4 +255,6 @@ def trouble_with(error: Exception) -> str:
         return f"has a certificate that is not trusted ({cause}); give its authority's file as ca"
     if isinstance(error, ssl.SSLError):
         return f"failed the TLS handshake ({cause}); if it does not use TLS, start its url with http://"
+    if isinstance(error, BadReply | TooLarge):
+        return f"gave a broken reply ({cause})"
     return f"cannot be reached ({cause})"
