@@ -21,7 +21,7 @@ from duetime.serving.upstreams.answers import Expected
 from duetime.serving.upstreams.upstream import Upstream, trouble_with
 from duetime.tensors import Tensors, datatype_of
 from duetime.transport.outgoing import OutOfTime, deadline_line, in_writes
-from duetime.transport.replies import BadReply, Reply
+from duetime.transport.replies import Reply
 from duetime.transport.warm_pool import Parcel
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,7 @@ _BINARY = (
 _JSON = b"Content-Type: application/json\r\nContent-Length: %d\r\n"
 _PATIENT = b"Duetime-Deadline: none\r\n"
 _FULL_ONLY = b"Duetime-Degrade: false\r\n"
+_KEY_HEADERS = (b"authorization", b"proxy-authorization", b"x-api-key")
 _VISIBLE = re.compile(rb"[ -~]{1,2048}")
 
 
@@ -60,6 +61,8 @@ class RemoteModel:
         self._binary = "binary_tensor_data" in extensions
         self._schedules = "schedule_policy" in extensions
         self._hop = Hop(upstream.own_id, upstream.settings.role)
+        # The sticky header may well be the one that holds the caller's key.
+        self._passed = [name for name in dict.fromkeys(errand.passed_headers) if name not in _KEY_HEADERS]
         self._via = via_line([self._hop])
         path = f"{upstream.address.prefix}/v2/models/{quote(offer.name, safe='')}"
         path += f"/versions/{quote(errand.version, safe='')}" if errand.version else ""
@@ -126,7 +129,7 @@ class RemoteModel:
         lines += via_line([*terms.via, self._hop]) if terms.via else self._via
         if not terms.may_degrade:
             lines += _FULL_ONLY
-        for name in self.errand.passed_headers:
+        for name in self._passed:
             if (
                 (value := terms.headers.get(name))
                 and len(value) <= 2048
@@ -183,12 +186,13 @@ class _Sending(Parcel):
         model, now_ns = self.model, monotonic_ns()
         model.standing.times.ended(now_ns, self.ticket, heard=False)
         name = model.upstream.name
-        if isinstance(error, RequestError):
+        if isinstance(error, TooLarge):  # like a model's error, it may be the input's fault or the server's
+            self._fail(Failed(f"upstream {name!r}: {error}"))
+        elif isinstance(error, RequestError):
             self._fail(type(error)(f"upstream {name!r}: {error}"))
         elif not isinstance(error, OutOfTime):
             model.upstream.look_again()
-            is_garbage = isinstance(error, BadReply)
-            self._broke(now_ns, f"gave a broken reply ({error})" if is_garbage else trouble_with(error))
+            self._broke(now_ns, trouble_with(error))
         elif not self.was_sent:
             self._fail(Refused(f"upstream {name!r} had no connection free in time; retry, or allow longer"))
         elif self.until_ns or self.request is not None:
@@ -218,10 +222,19 @@ class _Sending(Parcel):
 
     def _failed_there(self, now_ns: int, error: RequestError, status: int) -> None:
         model = self.model
-        if status >= 400 and isinstance(error, Refused | Expired | Invalid | TooLarge | Failed):
+        if (key := model.upstream.settings.key) and key in str(error):  # some servers quote what they refuse
+            error = type(error)(str(error).replace(key, "[key]"))
+        is_bad_input = isinstance(error, Invalid) and status in (400, 422)  # a proxy's 405, say, is not
+        if is_bad_input or (status >= 400 and isinstance(error, Refused | Expired | TooLarge | Failed)):
             self._fail(type(error)(f"upstream {model.upstream.name!r}: {error}"))
-        else:  # it is draining, has lost the model or refuses our key, which is not the caller's doing
-            model.upstream.look_again(model.errand.offer.name)
+            return
+        # It is draining, has lost the model or refuses our key, which is not the caller's doing.
+        model.upstream.look_again(model.errand.offer.name)
+        if status in (401, 403):  # its own words would tell the caller to send a key
+            self._broke(
+                now_ns, f"refuses our key (status {status}); set its key_file, or DUETIME_UPSTREAM_KEY"
+            )
+        else:
             self._broke(now_ns, f"cannot serve it: {error}")
 
     def _broke(self, now_ns: int, problem: str) -> None:
