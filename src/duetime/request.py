@@ -12,6 +12,8 @@ class Hop(NamedTuple):
     """The id of the node that forwarded the request."""
     role: str
     """What that node takes the next one for."""
+    spent_ns: int = 0
+    """Of the deadline, at that node."""
 
 
 class Terms(NamedTuple):

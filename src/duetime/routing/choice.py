@@ -6,7 +6,7 @@ Rules:
 - Of the upstreams that could be the earliest, two are drawn and compared. Were every edge to take the best
   of the same stale reports, all would take the same one.
 - A place that has been refusing ranks as late, and one that is coming back gets only its share, unless
-  nothing else fits.
+  nothing else fits. An ejected one gets nothing, unless all are ejected and the request has no ladder.
 - If nothing fits, the local scheduler has the last word. After that an idle upstream is tried if it was once
   quick enough, since only an answer can correct an estimate.
 """
@@ -65,6 +65,8 @@ class Need:
     cheapest: bool
     urgent: bool
     """Its priority may win it a place that others are refused."""
+    desperate: bool
+    """It has been nowhere yet, and has no ladder."""
 
 
 def choose(now_ns: int, options: Sequence[Option], need: Need, random: Callable[[], float]) -> Option | None:
@@ -73,6 +75,7 @@ def choose(now_ns: int, options: Sequence[Option], need: Need, random: Callable[
     shy: list[Option] = []
     unfit: list[Option] = []
     local = None
+    takes_ejected = need.desperate and not any(option.place.health.share(now_ns) for option in options)
     for option in options:
         health = option.place.health
         share, setbacks = health.share(now_ns), health.setbacks(now_ns)
@@ -80,7 +83,7 @@ def choose(now_ns: int, options: Sequence[Option], need: Need, random: Callable[
             local = option
         elif setbacks > 0.5 and not need.urgent and random() < min(2 * setbacks - 1, MAX_SKIPPED):
             continue  # even refusing costs a full server something
-        if not share:
+        if not (share or takes_ejected):
             continue
         option.rank_ns += int(setbacks * (need.budget_ns or 10 * option.total_ns))
         if option.total_ns + need.margin_ns > option.left_ns:

@@ -23,12 +23,11 @@ class Hedging:
         if self._savings < MAX_SAVINGS:
             self._savings += SHARE
 
-    @property
-    def can_pay(self) -> bool:
-        return self._savings >= 1
-
-    def pay(self) -> None:
-        self._savings -= 1
+    def pay(self) -> bool:
+        """For one copy, if there is enough."""
+        has_enough = self._savings >= 1
+        self._savings -= has_enough
+        return has_enough
 
     def record(self, expected_ns: int, took_ns: int) -> None:
         self._lateness_ns.append(took_ns - expected_ns)

@@ -16,8 +16,9 @@ from duetime.request import Backlog, Forecast
 
 RISE, FALL = 0.5, 0.2
 BEST_RISE = 0.02
+CAUTION = 1.3  # on an unseen queue, whose server would run what is late rather than refuse it
 HALF_LIFE_NS = 500_000_000
-BEST_HALF_LIFE_NS = 10_000_000_000
+MAX_EVIDENCE = 20  # the best time fades once more slowly for each answer, up to this
 REPORT_HALF_LIFE_NS = 2_000_000_000
 MAX_UNSEEN = 4096
 
@@ -43,10 +44,11 @@ class Sent(NamedTuple):
 
 
 class _Fit:
-    __slots__ = ("at_ns", "base_ns", "best_ns", "slope_ns")
+    __slots__ = ("at_ns", "base_ns", "best_ns", "evidence", "slope_ns")
 
     def __init__(self, now_ns: int, first_ns: float) -> None:
         self.at_ns, self.base_ns, self.best_ns, self.slope_ns = now_ns, first_ns, first_ns, 0.0
+        self.evidence = 1
 
     def faded(self, now_ns: int, hoped_ns: int) -> tuple[float, float, float]:
         """The base, the slope and the best time, as they stand now."""
@@ -54,7 +56,7 @@ class _Fit:
         kept = 0.5 ** (age_ns / HALF_LIFE_NS)
         best_ns = self.best_ns
         if best_ns > hoped_ns:
-            best_ns = hoped_ns + (best_ns - hoped_ns) * 0.5 ** (age_ns / BEST_HALF_LIFE_NS)
+            best_ns = hoped_ns + (best_ns - hoped_ns) * 0.5 ** (age_ns / HALF_LIFE_NS / self.evidence)
         return best_ns + (self.base_ns - best_ns) * kept, self.slope_ns * kept, best_ns
 
     def learn(self, now_ns: int, took_ns: int, crowd: int, *, alone: bool) -> None:
@@ -66,7 +68,11 @@ class _Fit:
             step_ns = error_ns * (RISE if error_ns > 0 else FALL)
             new_slope_ns = max(slope_ns + step_ns / (crowd + 1), 0) if crowd else slope_ns
             base_ns, slope_ns = base_ns + step_ns - (new_slope_ns - slope_ns) * crowd, new_slope_ns
-        self.best_ns = min(took_ns, self.best_ns + (took_ns - self.best_ns) * BEST_RISE / (crowd + 1))
+        self.evidence = min(self.evidence + 1, MAX_EVIDENCE)
+        if took_ns < self.best_ns:
+            self.best_ns = took_ns
+        elif not crowd:
+            self.best_ns += (took_ns - self.best_ns) * BEST_RISE
         self.at_ns, self.base_ns, self.slope_ns = now_ns, max(base_ns, self.best_ns), slope_ns
 
 
@@ -88,7 +94,7 @@ class RemoteTimes:
         hoped_ns = trip_ns + (report.run_ns if report else guess_ns)
         fit = self._fits.get(size.bit_length()) or self._nearest(size.bit_length())
         own_ns, slope_ns, best_ns = fit.faded(now_ns, hoped_ns) if fit else (hoped_ns, 0, trip_ns)
-        ahead_ns = slope_ns * self.in_flight
+        ahead_ns = CAUTION * slope_ns * self.in_flight
         if report is not None:
             ahead_ns += self.reported_ahead_ns(now_ns) + patient * self._patient * report.each_ns
         if self.in_flight > self._patient:

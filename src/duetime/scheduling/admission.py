@@ -14,6 +14,7 @@ Rules:
 
 from duetime.request import Request
 from duetime.scheduling.plan import Plan
+from duetime.scheduling.run_cap import RunCap
 from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, deadline_ns, due_ns, margin_ns
 
 OVERLOAD_QUEUE_SHARE = 0.1  # of the deadline
@@ -38,7 +39,7 @@ class Admission:
         if lane.times.median_ns(request.rows) > request.budget_ns:
             return Verdict.TOO_SLOW
         workload = lane.workload
-        workload.run_cap.note(now_ns, request.budget_ns)
+        _note_deadline(now_ns, request, workload.run_cap)
         if self._displace(now_ns, request, lane):
             return None
         if workload.overload.spares(now_ns, request) and (
@@ -86,7 +87,7 @@ class Admission:
     def _open(self, now_ns: int, request: Request, lane: Lane) -> bool:
         plan, workload, run_ns = self._plan, lane.workload, lane.times.high_ns(request.rows)
         if run_ns <= request.budget_ns:
-            workload.run_cap.note(now_ns, request.budget_ns)
+            _note_deadline(now_ns, request, workload.run_cap)
         cap_ns, grown_ns = workload.run_cap.for_deadlines(request.budget_ns, run_ns), 0
         if workload.overload.is_refusing(now_ns, request) and _batching_pays(lane, request.rows):
             grown_ns = min(lane.times.high_ns(lane.max_rows), cap_ns)
@@ -174,6 +175,14 @@ class Admission:
         for batch in {batch: None for _, batch, _ in unseated if not batch.requests}:
             plan.remove(batch)
         return placed
+
+
+def _note_deadline(now_ns: int, request: Request, run_cap: RunCap) -> None:
+    """A backup from another node has only the end of a deadline. Sized for those, batches would collapse."""
+    budget_ns = request.budget_ns
+    if budget_ns < run_cap.tightest_ns:
+        budget_ns += sum(hop.spent_ns for hop in request.terms().via)
+    run_cap.note(now_ns, budget_ns)
 
 
 def _batching_pays(lane: Lane, rows: int) -> bool:

@@ -109,9 +109,9 @@ class Plan:
             own_ns -= batch.cost_ns * (batch.workload is workload)
         free_ns = 0
         if workload.running:
-            free_ns = _end_ns(now_ns, workload.running) - now_ns + 1  # even an unmeasured run is something
+            free_ns = _left_ns(now_ns, workload.running)
         elif self.free_cores < workload.cores:
-            free_ns = min(_end_ns(now_ns, batch) for batch in self.running) - now_ns
+            free_ns = min(_left_ns(now_ns, batch) for batch in self.running)
         return free_ns + max(own_ns, all_ns * workload.cores // self.cores)
 
     def work_ahead_exceeds(self, workload: Workload, due_ns: int, limit_ns: int) -> bool:
@@ -165,6 +165,11 @@ class Plan:
                 if delayed:
                     return False
         return True
+
+
+def _left_ns(now_ns: int, batch: Batch) -> int:
+    """Even an unmeasured run counts for something, unless it is over."""
+    return 0 if batch.is_over else _end_ns(now_ns, batch) - now_ns + 1
 
 
 def _end_ns(now_ns: int, batch: Batch) -> int:

@@ -2,7 +2,7 @@
 
 The caller's loop is: `admit` each arrival; `start` batches until there is none; `expire`; give each request
 in `dropped` its outcome; sleep until `wake_ns`, an arrival, or the end of a run. When a run ends:
-`expire_running`, answer the members whose place is still the batch, and `finish`.
+set `is_over`, `expire_running`, answer the members whose place is still the batch, and `finish`.
 
 Rules:
 - Batches start earliest due first. An idle model starts at once, unless it was given a batch window.
@@ -70,13 +70,19 @@ class Scheduler:
         times, workload = lane.times, lane.workload
         times.decay(now_ns)
         own_ns = times.median_ns(rows)
-        ahead_ns = self._plan.ahead_ns(now_ns, workload, due_ns(request) if request.budget_ns else NEVER)
+        by_ns = due_ns(request) if request.budget_ns else NEVER
+        ahead_ns = self._plan.ahead_ns(now_ns, workload, by_ns)
         if not request.budget_ns:  # an unmeasured request must count for something too
             ahead_ns += workload.planned.count + workload.patient.count * (own_ns + 1)
-        elif (batch := lane.open) is not None and batch.rows + rows <= lane.max_rows:
+        elif (
+            (batch := lane.open) is not None and batch.due_ns <= by_ns and batch.rows + rows <= lane.max_rows
+        ):
             joined_ns = times.median_ns(batch.rows + rows)
             if joined_ns <= batch.cap_ns:  # it would run with that batch, and not after it
                 ahead_ns = max(ahead_ns - batch.cost_ns + joined_ns - own_ns, 1)
+        if workload.window_ns and rows < lane.max_rows:
+            opened_ns = lane.open.opened_ns if lane.open else now_ns
+            ahead_ns = max(ahead_ns, min(opened_ns + workload.window_ns, by_ns - 2 * own_ns) - now_ns)
         return Forecast(ahead_ns, own_ns, ahead_ns + own_ns)
 
     def admit(self, now_ns: int, request: Request, lane: Lane) -> Verdict | None:

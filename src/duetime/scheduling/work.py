@@ -124,6 +124,7 @@ class Batch:
         "cost_ns",
         "due_ns",
         "forced",
+        "is_over",
         "lane",
         "opened_ns",
         "patient",
@@ -143,5 +144,9 @@ class Batch:
         self.cost_ns = cost_ns  # a high estimate
         # It stops growing at this cost, to block nobody for long. Rows that come nearly free are let in.
         self.cap_ns = max(cap_ns, cost_ns * 3 // 2)
-        self.patient = False
+        self.patient = self.is_over = False  # over: it has run, and its members are being answered
         self.forced = False  # it runs although the high estimate says it will be late
+
+
+def has_started(request: Request) -> bool:
+    return isinstance(request.place, Batch) and request.place.workload.running is request.place

@@ -152,7 +152,7 @@ class Dispatcher:
     def _complete(
         self, batch: Batch, results: Sequence[Result], ended_ns: int, *, typical: bool, inline: bool
     ) -> None:
-        tenant = self.tenants[batch.workload]
+        tenant, batch.is_over = self.tenants[batch.workload], True
         try:
             tenant.deliver(batch, results, ended_ns, inline=inline)
         finally:

@@ -9,7 +9,7 @@ from duetime.errors import Invalid, Refused, RequestError, TooSlow, Unavailable
 from duetime.metrics.meter import Meter
 from duetime.request import Backlog, Forecast, Request
 from duetime.scheduling.patient import Line
-from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, Workload, expired
+from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, Workload, expired, has_started
 from duetime.serving.batching import BatchRunner, Result
 from duetime.serving.dispatcher import INLINE_NS, Dispatcher
 from duetime.serving.grouping import Grouping
@@ -114,7 +114,7 @@ class ServedModel:
 
     def withdraw(self, request: Request) -> bool:
         """Cancel a request, unless it has started."""
-        waits = request.place is not None and request.place is not self._workload.running
+        waits = request.place is not None and not has_started(request)
         if waits:
             self.cancel(request)
         return waits
