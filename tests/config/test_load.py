@@ -48,6 +48,9 @@ MODEL = {
     "versions": ('"Latest 2"', "versions", {"latest": 2, "listed": ()}),
     "sticky_header": ('"X-User"', "sticky_header", "x-user"),
     "shadow_tolerance": ("0", "shadow_tolerance", 0.0),
+    "placement": ('"Cheapest"', "placement", "cheapest"),
+    "local_only": ("true", "local_only", True),
+    "other_versions": ("false", "other_versions", False),
 }
 
 
@@ -75,7 +78,8 @@ def test_every_model_key_sets_its_field(load, layout):
     assert MODEL.keys() == DEFAULT_KEYS.keys()
     (source,) = load(layout.format(written(MODEL))).sources
     expected = {field: value for _, field, value in MODEL.values()}
-    assert asdict(source.settings) | asdict(source.traffic) == expected | {"canary": {}, "shadow": None}
+    unset = {"canary": {}, "shadow": None, "fallback": None, "default": {}}
+    assert asdict(source.settings) | asdict(source.traffic) == expected | unset
 
 
 def test_a_canary_and_a_shadow_name_versions(load):

@@ -105,6 +105,8 @@ def known_keys(table: object, known: Iterable[str], where: str) -> dict[str, Any
 def _suggestion(key: str, names: list[str]) -> str:
     if homes := [title for title, keys in ALL_TABLES.items() if key in keys]:
         return f"it belongs under {' or '.join(homes)}"
+    if key in ("key", "api_key", "token") and "key_env" in names:
+        return "a key does not belong in this file; give key_file or key_env"
     if nearest := get_close_matches(key, names, n=1):
         return f"did you mean {nearest[0]!r}?"
     return f"the keys are {', '.join(names)}"

@@ -98,8 +98,10 @@ def _read_models(tables: object, defaults: dict[str, Any], config: Path, has_ups
         where = f"{config}: [models.{name}]"
         fields = read_table(table, MODEL_KEYS, where)
         location = fields.pop("path", "")
-        if not location and (not has_upstreams or fields.get("local_only") or defaults.get("local_only")):
-            raise SetupError(f'{where} needs a path, such as path = "{name}.onnx"')
+        local_only = fields.get("local_only") or defaults.get("local_only")
+        if not location and (local_only or not has_upstreams):
+            why = " is local_only, so it" if local_only else ""
+            raise SetupError(f'{where}{why} needs a path, such as path = "{name}.onnx"')
         if location and "://" not in location:
             location = str(_expanded(config.parent, location))
         sources.append(_source(location, defaults, name, fields))

@@ -27,6 +27,8 @@ def read_upstreams(
         fields = read_table(table, UPSTREAM_KEYS, where)
         if "url" not in fields:
             raise SetupError(f'{where} needs a url, such as url = "https://gpu.example.com"')
+        if socket := re.fullmatch(r"unix:(?://)?(.*\D.*)", fields["url"]):  # unix:8000 is a host and a port
+            fields = {"name": fields["url"]} | fields | {"url": f"unix:{locate(socket[1])}"}
         upstreams.append(
             _upstream(fields | {n: locate(fields[n]) for n in ("ca", "key") if n in fields}, where)
         )
