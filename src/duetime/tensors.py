@@ -80,13 +80,6 @@ class Signature:
         self.batch_axis = batch_axis and all(spec.shape and spec.shape[0] == -1 for spec in specs)
         """Whether every first axis counts rows. That alone does not make the rows independent."""
 
-    def closed(self, outputs: Tensors) -> "Signature":
-        """An open signature, as far as one answer shows it."""
-        specs = (
-            self.outputs.get(name) or TensorSpec(name, datatype_of(t), None) for name, t in outputs.items()
-        )
-        return Signature(self.inputs.values(), specs)
-
 
 def datatype_of(tensor: Tensor) -> str:
     return _DATATYPES[tensor.dtype]

@@ -89,6 +89,12 @@ class Catalog:
         model = self._models.get(name)
         return Policy(model.arrangement.settings, model.arrangement.traffic) if model else None
 
+    def identity(self, name: str, version: str | None) -> tuple[str, str] | None:
+        """The number and the digest of a version that is or was served here: by default, the stable one."""
+        arrangement = self._models[name].arrangement if name in self._models else Arrangement()
+        version = version or arrangement.last_stable or ""
+        return (version, arrangement.digests[version]) if version in arrangement.digests else None
+
     def troubles(self) -> Troubles:
         return {name: trouble for name, model in self._models.items() if (trouble := model.trouble())}
 

@@ -78,7 +78,7 @@ class Endpoints:
         """The manager's index, and the versions for which this node is a gateway."""
         entries = await self.control.index()
         known = {(entry.name, entry.version) for entry in entries}
-        for _, target in self.switchboard.gateways():
+        for target, _ in self.switchboard.gateways():
             model = target.model
             if (model.name, model.version) not in known:
                 state: State = "READY" if model.ready else "UNAVAILABLE"

@@ -6,7 +6,7 @@ from duetime.errors import Invalid, RequestError, quoted
 from duetime.metrics.meter import outcome_of
 from duetime.node.call import Call, budget_of, record_failure
 from duetime.node.endpoints import Endpoints
-from duetime.node.origins import origin_headers, origin_parameters
+from duetime.node.origins import origin_headers, origin_parameters, origin_version
 from duetime.protocol import compression
 from duetime.protocol.between_nodes import VIA, load_line
 from duetime.protocol.infer_request import RequestDecoder
@@ -93,7 +93,8 @@ class _HttpCall(Call):
             lines, network = route.headers, b""
         else:
             parameters = origin_parameters(origin, self.target, route.served_by)
-            body, json_length = route.encoder.encode(self.envelope, outputs, origin.version, parameters)
+            version = origin.version and origin_version(origin, self.target)
+            body, json_length = route.encoder.encode(self.envelope, outputs, version, parameters)
             lines = _origin_lines(origin[:4], route.served_by)
             network = b", network;dur=%.3f" % (origin.network_ns / 1e6) if origin.served_by else b""
         kind = JSON if json_length is None else _BINARY % json_length

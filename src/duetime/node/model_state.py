@@ -9,6 +9,8 @@ from duetime.runtimes.sources import FoundModel
 from duetime.serving.desired import Desired, Step, next_step
 from duetime.serving.traffic import shares
 
+MAX_DIGESTS = 128
+
 
 @dataclass
 class Attempt:
@@ -35,6 +37,8 @@ class ModelState:
     traffic: Traffic = field(default_factory=lambda: Traffic(local_only=True))
     """Until its settings have been read, no input may leave the node."""
     settings: ModelSettings = field(default_factory=ModelSettings)
+    digests: dict[str, str] = field(default_factory=dict)
+    last_stable: str | None = None
     arranged: Arrangement = field(default_factory=Arrangement)
     """The last that the workers took."""
     task: asyncio.Task[None] | None = None
@@ -58,6 +62,7 @@ class ModelState:
     def take(self, step: Step) -> None:
         self.loaded = {version: order for version, order in self.loaded.items() if version in step.keep}
         self.stable = step.stable
+        self._remember_versions()
         if self.attempt is not None and self.attempt.found != step.load:
             self.end_attempt()
         if self.desired.problem is None:
@@ -76,7 +81,14 @@ class ModelState:
 
     def arrangement(self) -> Arrangement:
         serving, incoming = tuple(self.loaded.values()), self.attempt.order if self.attempt else None
-        empty = Arrangement(traffic=self.traffic, settings=self.settings)
+        # The change that cannot be read may be the one that sets local_only.
+        is_unknown = self.desired.problem is not None and not self.removed
+        empty = Arrangement(
+            traffic=replace(self.traffic, local_only=True) if is_unknown else self.traffic,
+            settings=self.settings,
+            digests=self.digests,
+            last_stable=self.last_stable,
+        )
         if self.unloaded or self.removed:
             return replace(empty, absent_because="is unloaded; send it a load request", unloaded=True)
         if self.stable is not None or self.attempt is not None:
@@ -123,6 +135,12 @@ class ModelState:
                     )
                 )
         return entries or [Entry(name, "", "UNAVAILABLE", self.fault() or "unloaded")]
+
+    def _remember_versions(self) -> None:
+        loaded = {version: order.digest for version, order in self.loaded.items()}
+        gone = [each for each in self.digests.items() if each[0] not in loaded]
+        self.digests = dict(gone[-MAX_DIGESTS:]) | loaded
+        self.last_stable = self.stable or self.last_stable
 
     def _is_missed(self, version: str) -> bool:
         """A broken version no longer matters once enough later ones serve."""

@@ -8,6 +8,7 @@ import msgspec
 from duetime.node.switchboard import Switchboard
 from duetime.protocol.between_nodes import Offer, Offers, ports
 from duetime.request import Backlog
+from duetime.serving.upstreams.matching import is_same
 from duetime.serving.version import Target
 
 FRESH_NS = 10_000_000  # a thousand edges may be asking
@@ -34,7 +35,9 @@ class Shopfront:
         is_known = edition == self._edition.encode() and not draining
         if is_known and monotonic_ns() < self._brief_until_ns:
             return self._brief
-        backlogs = [self.backlog(target) if target.model.ready else None for _, target in self._listed]
+        backlogs = [
+            self.backlog(target) if self._is_ready(offer, target) else None for offer, target in self._listed
+        ]
         offers = None if is_known else [offer for offer, _ in self._listed]
         node = self._switchboard.network.node_id
         body = msgspec.json.encode(Offers(node, self._edition, backlogs, offers, draining))
@@ -53,14 +56,22 @@ class Shopfront:
                 is_stable = version == model.arrangement.stable
                 listed.append(self._offer(board.find(name, None) if is_stable else held, is_stable, hops=1))
         # Not those of a further gateway: two that list each other would keep a model alive for ever.
-        for offer, target in board.gateways():
-            if offer.hops == 1:
-                listed.append(self._offer(target, target is board.find(offer.name, None), hops=2))
+        for target, is_stable in board.gateways():
+            nearest = board.nearest_offers(target.model.name)
+            if any(is_same(offer, target.model.version, target.digest) for _, offer in nearest):
+                listed.append(self._offer(target, is_stable, hops=2))
         return listed
+
+    def _is_ready(self, offer: Offer, target: Target) -> bool:
+        """A further gateway does not count: it is too far for the asker, and may be counting on this one."""
+        if offer.hops == 1:
+            return target.model.ready
+        nearest = self._switchboard.nearest_offers(offer.name)
+        return any(each.problem is None and each.standing(offer.name).ready for each, _ in nearest)
 
     def _offer(self, target: Target, is_stable: bool, hops: int) -> tuple[Offer, Target]:
         model, traffic = target.model, self._switchboard.policy(target.model.name).traffic
         tensors = ports(model.signature.inputs), ports(model.signature.outputs)
         degrades = bool(traffic.fallback or traffic.default)
         facts = (is_stable, target.digest, model.platform, *tensors, model.budget_ns, hops, degrades)
-        return Offer(model.name, model.version, *facts), target
+        return Offer(model.name, model.version, *facts, model.signature.batch_axis), target

@@ -47,6 +47,9 @@ class Arrangement:
     unloaded: bool = False
     settings: ModelSettings = field(default_factory=ModelSettings)
     """For requests that go elsewhere while no version serves."""
+    digests: dict[str, str] = field(default_factory=dict)
+    """Of the versions that it has had. Once one has gone, its number must not come to mean another model."""
+    last_stable: str | None = None
 
 
 State = Literal["READY", "LOADING", "UNAVAILABLE"]

@@ -14,6 +14,11 @@ def origin_headers(origin: Origin, own_name: str) -> tuple[tuple[str, str], ...]
     )
 
 
+def origin_version(origin: Origin, target: Target) -> str:
+    """Empty for the target's own, since an upstream may hold the same model under another number."""
+    return origin.version if _is_other_version(origin, target) or not target.model.version else ""
+
+
 def origin_parameters(origin: Origin, target: Target, own_name: str) -> dict[str, str | bool] | None:
     if origin.place == LOCAL:
         return None
@@ -23,6 +28,13 @@ def origin_parameters(origin: Origin, target: Target, own_name: str) -> dict[str
     }
     if origin.model:
         parameters["fallback"] = origin.model
-    if origin.digest and target.digest and origin.digest != target.digest:
+    if _is_other_version(origin, target):
         parameters["other_version"] = True
     return parameters
+
+
+def _is_other_version(origin: Origin, target: Target) -> bool:
+    if origin.digest and target.digest:
+        return origin.digest != target.digest
+    own = target.model.version
+    return bool(own and origin.version and origin.version != own and not origin.degraded)

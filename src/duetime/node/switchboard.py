@@ -16,6 +16,7 @@ from duetime.metrics.report import Report, VersionKey
 from duetime.node.catalog import Catalog, Headers, no_model
 from duetime.protocol.between_nodes import Offer
 from duetime.serving.route_maker import Brief, RouteMaker, why_down
+from duetime.serving.upstreams.matching import is_same
 from duetime.serving.upstreams.survey import is_name
 from duetime.serving.upstreams.upstream import Upstream
 from duetime.serving.version import Target, Version
@@ -71,20 +72,21 @@ class Switchboard:
         listed = self.catalog.versions(name) or {offer.version for _, offer in self._offers(name)} - {""}
         return sorted(listed, key=lambda version: (len(version), version))
 
-    def gateways(self) -> list[tuple[Offer, Target]]:
-        """The versions that upstreams serve, of models that have none here."""
+    def gateways(self) -> list[tuple[Target, bool]]:
+        """The versions that upstreams serve, of models that have none here; and whether each is stable."""
         found = []
         for name in sorted({name for upstream in self.upstreams for name in upstream.offers}):
             offers = [] if self.catalog.versions(name) else [offer for _, offer in self._offers(name)]
             if stable := next((offer for offer in offers if offer.stable), None):
-                found.append((stable, self.find(name, None)))
-                others = {
-                    each.version: each
-                    for each in reversed(offers)
-                    if each.version not in ("", stable.version)
-                }
-                found += [(offer, self.find(name, version)) for version, offer in others.items()]
+                others = {offer.version for offer in offers} - {"", stable.version}
+                for pinned in (None, *sorted(others)):
+                    with contextlib.suppress(RequestError):  # ours of that number is another model
+                        found.append((self.find(name, pinned), pinned is None))
         return found
+
+    def nearest_offers(self, name: str) -> list[tuple[Upstream, Offer]]:
+        """Those of upstreams that hold the model themselves."""
+        return [(upstream, offer) for upstream, offer in self._offers(name) if offer.hops == 1]
 
     def may_look_up(self, name: str) -> bool:
         """Whether a name that was not found is worth asking the upstreams about."""
@@ -117,13 +119,21 @@ class Switchboard:
                     f"model {name!r}: its fallback must be another model of this node, not {fallback!r}"
                 )
                 continue
-            with contextlib.suppress(RequestError):
-                signature = self.find(name, None).model.signature
-                for mistake in self._maker.ladder(
-                    self.policy(name), self._fallback(name), signature
-                ).mistakes:
-                    mistakes[name] = f"model {name!r}: {mistake}"
+            if (signature := self._signature(name)) is not None:
+                ladder = self._maker.ladder(self.policy(name), self._fallback(name), signature)
+                if ladder.mistakes:
+                    mistakes[name] = f"model {name!r}: {ladder.mistakes[0]}"
         return mistakes
+
+    def _signature(self, name: str) -> Signature | None:
+        """As far as it is known. Making the route would warn of what the caller is about to report."""
+        try:
+            return self.catalog.model(name).get(None).model.signature
+        except RequestError as missing:
+            if first := self._first_offer(name, None, missing):
+                return first[1].signature()
+        fallback = self._fallback(name)
+        return fallback.model.signature if fallback else None
 
     def _forget(self) -> None:
         self._targets.clear()
@@ -146,9 +156,25 @@ class Switchboard:
         return [upstream for upstream in self.upstreams if upstream.may_serve(name)]
 
     def _offers(self, name: str) -> list[tuple[Upstream, Offer]]:
-        """Those of upstreams that are in reach come first."""
-        upstreams = sorted(self._open_to(name), key=lambda upstream: upstream.problem is not None)
-        return [(upstream, offer) for upstream in upstreams for offer in upstream.offers.get(name, ())]
+        """The nearest come first, and then they are in the order in which the upstreams were given."""
+        pairs = [(each, offer) for each in self._open_to(name) for offer in each.offers.get(name, ())]
+        return sorted(pairs, key=lambda pair: pair[1].hops)
+
+    def _first_offer(
+        self, name: str, pinned: str | None, missing: RequestError
+    ) -> tuple[Upstream, Offer] | None:
+        """The one that stands for a version that is not served here."""
+        pairs, ours = self._offers(name), self.catalog.identity(name, pinned)
+        in_reach_first = sorted(pairs, key=lambda pair: pair[0].problem is not None)
+        exact = pinned or not self.policy(name).traffic.other_versions
+        if exact and ours:
+            return next((pair for pair in in_reach_first if is_same(pair[1], *ours)), None)
+        if exact and isinstance(missing, Unavailable):
+            return None  # ours has yet to load, and may be another model
+        if not pinned:
+            return next((pair for pair in in_reach_first if pair[1].stable), None)
+        # In reach or not: an outage must not give the number to another upstream's model.
+        return next((pair for pair in pairs if pair[1].version == pinned), None)
 
     def _fallback(self, name: str) -> Version | None:
         fallback = self.policy(name).traffic.fallback
@@ -171,11 +197,8 @@ class Switchboard:
 
     def _stand_in(self, name: str, pinned: str | None, missing: RequestError) -> Target:
         policy, upstreams, fallback = self.policy(name), self._open_to(name), self._fallback(name)
-        offers = [
-            pair for pair in self._offers(name) if (pair[1].version == pinned if pinned else pair[1].stable)
-        ]
-        if offers:
-            upstream, offer = offers[0]
+        if first := self._first_offer(name, pinned, missing):
+            upstream, offer = first
             signature = offer.signature()
             # The upstream's deadline does not allow for the way there and back.
             budget_ns = offer.budget_ns and offer.budget_ns + -(-upstream.round_trip.ns // 10**6) * 10**6
@@ -186,14 +209,9 @@ class Switchboard:
             offer, budget_ns = Offer(name, ""), 0
         else:
             raise self._why_missing(name, pinned, missing)
-        offer = Offer(
-            name,
-            offer.version,
-            True,
-            offer.digest,
-            offer.platform,
-            budget_ns=policy.settings.budget_ns or budget_ns,
-        )
+        version, digest = self.catalog.identity(name, pinned) or (offer.version, offer.digest)
+        budget_ns = policy.settings.budget_ns or budget_ns
+        offer = Offer(name, version, True, digest, offer.platform, budget_ns=budget_ns)
         routed = self._maker.make(Brief(offer, signature, policy, bool(pinned)), None, upstreams, fallback)
         return Target(routed, self._counts.meters.setdefault((name, offer.version), Meter()), offer.digest)
 

@@ -1,13 +1,14 @@
 """Keeps the desired state of a node in step with its folders.
 
 It polls, since network mounts and Kubernetes volumes send no reliable events. A change counts once two scans
-in a row agree, so files that are still being written are left alone.
+in a row agree, so files that are still being written are left alone. Only `local_only` counts at once.
 """
 
 import asyncio
 import logging
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 
 from duetime.node.background import in_thread
 from duetime.serving.desired import Desired
@@ -62,13 +63,23 @@ class Watcher:
         with self._scanning:
             before, self._seen = self._seen, self._repository.scan()
             for name in {**self._seen, **self._published}:
-                desired = self._seen.get(name)
-                if desired == self._published.get(name):
+                desired, published = self._seen.get(name), self._published.get(name)
+                if desired == published:
                     continue
                 if chosen(name) if chosen else desired == before.get(name) and _is_whole(desired):
-                    self._published.pop(name, None)
-                    self._published |= {name: desired} if desired else {}
-                    self._loop.call_soon_threadsafe(self._publish, name, desired)
+                    self._send(name, desired)
+                elif desired and desired.traffic.local_only and not _is_local_only(published):
+                    published = published or Desired(name)
+                    self._send(name, replace(published, traffic=replace(published.traffic, local_only=True)))
+
+    def _send(self, name: str, desired: Desired | None) -> None:
+        self._published.pop(name, None)
+        self._published |= {name: desired} if desired else {}
+        self._loop.call_soon_threadsafe(self._publish, name, desired)
+
+
+def _is_local_only(desired: Desired | None) -> bool:
+    return desired is not None and desired.traffic.local_only
 
 
 def _is_whole(desired: Desired | None) -> bool:

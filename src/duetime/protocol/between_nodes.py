@@ -23,6 +23,8 @@ class Port(msgspec.Struct, frozen=True):
     datatype: str
     shape: tuple[int, ...] = (-1,)
     parameters: dict[str, object] | None = None
+    ranked: bool = False
+    """Whether the shape is known to give the rank. The protocol lists a tensor of any rank as [-1] too."""
 
 
 class Offer(msgspec.Struct, frozen=True):
@@ -39,6 +41,7 @@ class Offer(msgspec.Struct, frozen=True):
     budget_ns: int = 0
     hops: int = 1
     degrades: bool = False
+    batch_axis: bool = True
 
     def signature(self) -> Signature:
         """It is open if the server lists no tensors, as MLServer does unless it is told them."""
@@ -46,7 +49,7 @@ class Offer(msgspec.Struct, frozen=True):
         is_readable = all(port.datatype in DTYPES and len(port.shape) <= MAX_RANK for port in ports)
         if not (self.inputs and self.outputs and is_readable):
             return Signature([], [], is_open=True)
-        return Signature(map(_spec, self.inputs), map(_spec, self.outputs))
+        return Signature(map(_spec, self.inputs), map(_spec, self.outputs), batch_axis=self.batch_axis)
 
 
 class Offers(msgspec.Struct):
@@ -62,12 +65,12 @@ class Offers(msgspec.Struct):
 
 
 def ports(specs: Mapping[str, TensorSpec]) -> tuple[Port, ...]:
-    return tuple(
-        Port(
-            name, spec.datatype, tuple(spec.listed_shape), {"classes": spec.classes} if spec.classes else None
-        )
-        for name, spec in specs.items()
-    )
+    return tuple(map(_port, specs.values()))
+
+
+def _port(spec: TensorSpec) -> Port:
+    parameters: dict[str, object] | None = {"classes": spec.classes} if spec.classes else None
+    return Port(spec.name, spec.datatype, tuple(spec.listed_shape), parameters, spec.shape is not None)
 
 
 def _spec(port: Port) -> TensorSpec:
@@ -75,8 +78,8 @@ def _spec(port: Port) -> TensorSpec:
     classes = (
         tuple(each for each in listed if isinstance(each, int | str)) if isinstance(listed, list) else ()
     )
-    # The protocol lists a tensor of any rank as [-1] too. The upstream will judge it.
-    return TensorSpec(port.name, port.datatype, None if port.shape == (-1,) else port.shape, classes=classes)
+    shape = port.shape if port.ranked or port.shape != (-1,) else None  # the upstream will judge it
+    return TensorSpec(port.name, port.datatype, shape, classes=classes)
 
 
 def via_line(via: Sequence[Hop]) -> bytes:

@@ -19,7 +19,7 @@ from duetime.protocol.infer_request import (
     RequestedOutput,
     TensorParameters,
 )
-from duetime.protocol.infer_response import AnswerParameters
+from duetime.protocol.infer_response import AnswerParameters, closed
 from duetime.protocol.layout import Layout
 from duetime.tensors import Shape, Signature, Tensor, Tensors, object_tensor
 
@@ -95,7 +95,7 @@ class GrpcCodec(RequestDecoder):
                 tensors[key[0]] = read_binary(raw[index], layout)
             if len(tensors) <= index:  # a repeat, and there may be millions more
                 break
-        if not len(inputs) == len(tensors) == len(self._signature.inputs):
+        if not len(inputs) == len(tensors) == self._input_count:
             self._check_names([given.name for given in inputs[: len(tensors) + MAX_REPEATS_COUNTED]])
         envelope: Envelope[Any] = Envelope([], request.id)
         if outputs := request.outputs:
@@ -116,7 +116,7 @@ class GrpcCodec(RequestDecoder):
         parameters: AnswerParameters | None = None,
     ) -> bytes:
         if self._signature.is_open:
-            codec = GrpcCodec(self._name, self._version, self._signature.closed(tensors))
+            codec = GrpcCodec(self._name, self._version, closed(self._signature, envelope, tensors))
             return codec.encode(envelope, tensors, version, parameters)
         parts = [self._head]
         if parameters:

@@ -64,6 +64,8 @@ class RequestDecoder:
 
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
+        # With tensors that are not listed, the right number of them proves nothing.
+        self._input_count = -1 if signature.is_open else len(signature.inputs)
         self._readers: dict[tuple[str, str, Shape], JsonReader] = {}
         # Where all inputs hold one kind of value, flat data is read in the same pass as the rest.
         kinds = {FLAT_TYPES[DTYPES[spec.datatype].kind] for spec in signature.inputs.values()}
@@ -95,7 +97,7 @@ class RequestDecoder:
                     raise reader.layout.mismatch("JSON values in UTF-8", "data that cannot be read") from None
             else:
                 raise reader.layout.mismatch("data or binary_data_size", "neither")
-        if not len(envelope.inputs) == len(tensors) == len(self._signature.inputs):
+        if not len(envelope.inputs) == len(tensors) == self._input_count:
             self._check_names([given.name for given in envelope.inputs])
         if offset != len(body):
             raise Invalid(f"the body has {len(body) - offset} bytes after its last binary tensor")

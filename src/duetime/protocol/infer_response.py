@@ -4,12 +4,12 @@ from typing import Any
 
 import msgspec
 
-from duetime.errors import Invalid
+from duetime.errors import Invalid, quoted
 from duetime.protocol.binary_tensors import write_binary
 from duetime.protocol.classification import classify
 from duetime.protocol.infer_request import Envelope, TensorParameters
 from duetime.protocol.json_tensors import spell_non_finite
-from duetime.tensors import Shape, Signature, Tensor, Tensors
+from duetime.tensors import Shape, Signature, Tensor, Tensors, TensorSpec, datatype_of
 
 AnswerParameters = dict[str, str | bool]
 
@@ -51,7 +51,7 @@ class ResponseEncoder:
     ) -> tuple[bytes, int | None]:
         """The body; and the length of its JSON, if binary tensors follow."""
         if self._signature.is_open:
-            encoder = ResponseEncoder(self._name, self._version, self._signature.closed(tensors))
+            encoder = ResponseEncoder(self._name, self._version, closed(self._signature, envelope, tensors))
             return encoder.encode(envelope, tensors, version, parameters)
         outputs, blobs = [], []
         for name, binary, classes in (
@@ -89,6 +89,24 @@ class ResponseEncoder:
             choice = options.binary_data
             wanted.append((output.name, binary if choice is None else choice, options.classification))
         return wanted
+
+
+def closed(signature: Signature, envelope: Envelope[Any], outputs: Tensors) -> Signature:
+    """An open signature, as far as one answer shows it. Only now can the names asked for be checked."""
+    for output in envelope.outputs or ():
+        if output.name not in outputs:
+            raise Invalid(
+                f"unknown output {quoted(output.name)}; the model gives {', '.join(map(repr, outputs))}"
+            )
+    specs = [
+        signature.outputs.get(name) or TensorSpec(name, datatype_of(tensor), _as_rows(tensor))
+        for name, tensor in outputs.items()
+    ]
+    return Signature(signature.inputs.values(), specs)
+
+
+def _as_rows(tensor: Tensor) -> Shape | None:
+    return (-1, *tensor.shape[1:]) if tensor.ndim > 1 else None
 
 
 def _texts(name: str, tensor: Tensor) -> list[str]:

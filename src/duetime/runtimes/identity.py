@@ -2,6 +2,8 @@
 
 import contextlib
 import hashlib
+import json
+import os
 from pathlib import Path
 
 from duetime.errors import SetupError
@@ -18,10 +20,15 @@ def model_digest(found: FoundModel, path: Path, cache: Path | None) -> str:
     For one file it is that file's SHA-256. This blocks. It is empty for files that will not load either.
     """
     try:
-        digests = sorted(_digest(file, cache) for file in _files(found, path))
+        own = _digest(path, cache)
+        # By name, since the same files may be swapped. The model's own name is no part of it.
+        others = sorted(
+            (os.path.relpath(file.parent.resolve() / file.name, path.parent.resolve()), _digest(file, cache))
+            for file in _files(found, path) - {path}
+        )
     except (OSError, SetupError):
         return ""  # loading explains it better
-    return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([own, others]).encode()).hexdigest() if others else own
 
 
 def _files(found: FoundModel, path: Path) -> set[Path]:

@@ -17,7 +17,7 @@ class Fallback:
     """It gets those of the inputs that it takes. Raises SetupError if it cannot stand in."""
 
     def __init__(self, model: Answerer, signature: Signature) -> None:
-        if difference := misfit(model.signature, signature, may_take_fewer=True):
+        if difference := misfit(model.signature, signature, is_fallback=True):
             raise SetupError(f"its fallback {model.name!r} {difference}")
         self._model = model
         self._origin = Origin("fallback", degraded=True, model=model.name)

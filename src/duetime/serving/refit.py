@@ -1,5 +1,7 @@
 """Tensors that were meant for one model or version, made fit for another."""
 
+from dataclasses import replace
+
 from duetime.tensors import DTYPES, Signature, Tensor, Tensors, TensorSpec, object_tensor
 
 
@@ -14,15 +16,19 @@ def refit(inputs: Tensors, signature: Signature) -> Tensors | None:
     return fitted
 
 
-def misfit(theirs: Signature, ours: Signature, *, may_take_fewer: bool) -> str | None:
-    """Why a model cannot answer in our place, in words to follow its name."""
+def misfit(theirs: Signature, ours: Signature, *, is_fallback: bool) -> str | None:
+    """Why a model cannot answer in our place, in words to follow its name.
+
+    A fallback may take fewer inputs. An upstream may list a vector as a column, as Triton must.
+    """
     if theirs.is_open or ours.is_open:
         return None
-    for name in dict.fromkeys([*theirs.inputs, *(() if may_take_fewer else ours.inputs)]):
+    for name in dict.fromkeys([*theirs.inputs, *(() if is_fallback else ours.inputs)]):
         if not _agree(theirs.inputs.get(name), ours.inputs.get(name)):
             return f"takes {_told(name, theirs.inputs)}, where the model takes {_told(name, ours.inputs)}"
     for name, spec in ours.outputs.items():
-        if name not in theirs.outputs or theirs.outputs[name].datatype != spec.datatype:
+        given = theirs.outputs.get(name)
+        if not (_agree(given, spec) or (not is_fallback and _agree(given, _as_column(spec)))):
             return f"gives {_told(name, theirs.outputs)}, where the model gives {_told(name, ours.outputs)}"
     return None
 
@@ -34,6 +40,10 @@ def _agree(one: TensorSpec | None, other: TensorSpec | None) -> bool:
         return True
     pairs = zip(one.shape, other.shape, strict=False)
     return len(one.shape) == len(other.shape) and all(a == b or -1 in (a, b) for a, b in pairs)
+
+
+def _as_column(spec: TensorSpec) -> TensorSpec:
+    return spec if spec.shape is None else replace(spec, shape=(*spec.shape, 1))
 
 
 def _told(name: str, specs: dict[str, TensorSpec]) -> str:

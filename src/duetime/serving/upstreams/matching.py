@@ -20,20 +20,20 @@ class Match(NamedTuple):
     """Why there is no offer, or how it differs."""
 
 
+def is_same(offer: Offer, version: str, digest: str) -> bool:
+    return offer.digest == digest if digest and offer.digest else offer.version == version
+
+
 def match(offers: Sequence[Offer], ours: Offer, signature: Signature, *, exact: bool, follows: bool) -> Match:
     """With `exact`, only the same version will do. A gateway `follows` each upstream's own choice."""
-    version, digest = ours.version, ours.digest
-
-    def is_same(offer: Offer) -> bool:
-        return offer.digest == digest if digest and offer.digest else offer.version in (version, "")
-
     offers = sorted(offers, key=lambda offer: not offer.stable)
-    same = next(filter(is_same, offers[:1] if follows else offers), None)
+    wanted = offers[:1] if follows else offers
+    same = next((offer for offer in wanted if is_same(offer, ours.version, ours.digest)), None)
     if same is None and (exact or not offers[0].stable):
         return Match(None, caveat="has another version")
     offer = same or offers[0]
-    if difference := misfit(offer.signature(), signature, may_take_fewer=False):
+    if difference := misfit(offer.signature(), signature, is_fallback=False):
         return Match(None, caveat=f"has a model of that name that {difference}")
     if same is None:
-        return Match(offer, caveat="has another version" * bool(digest and offer.digest))
-    return Match(offer, (offer.version or version) if exact or not offer.stable else "")
+        return Match(offer, caveat="has another version" * bool(ours.digest and offer.digest))
+    return Match(offer, offer.version if exact or not offer.stable else "")
