@@ -4,7 +4,7 @@ PORT ?= 8000
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test check bench constraints
+.PHONY: run test foreign check bench constraints
 
 # Train the example model and serve it.
 run: build/iris.onnx .venv/has-example
@@ -12,6 +12,10 @@ run: build/iris.onnx .venv/has-example
 
 test: .venv/has-test
 	$(BIN)/pytest
+
+# Install real Triton and MLServer, so that the tests can try them as upstreams.
+foreign: build/mlserver/installed .venv/has-test
+	$(BIN)/python -c 'from benchmarks.peers.install import install_peers; install_peers()'
 
 # Style, types and the layering of packages.
 check: .venv/has-check
@@ -28,6 +32,11 @@ bench: .venv/has-example
 constraints: .venv/has-check
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group test --group check --universal --upgrade \
 		--python-version 3.10 --no-header --no-annotate --quiet --output-file constraints.txt
+
+build/mlserver/installed: tests/foreign/mlserver.txt | .venv/has-pip
+	$(BIN)/python -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	touch $@
 
 build/iris.onnx: examples/iris/train.py | .venv/has-example
 	$(BIN)/python $< $@

@@ -30,6 +30,7 @@ _BY_STATUS = {HTTP_STATUS[code]: kind for code, kind in _BY_CODE.items()} | {
     501: errors.Unsupported,
     502: errors.Unavailable,
 }
+_NEVER_RAN = ("Exceeds maximum queue size", "Request timeout expired")  # Triton's 503 for these is a refusal
 _MARKUP = re.compile(r"<(head|style|script)\b.*?</\1>|<[^<>]*>", re.DOTALL | re.IGNORECASE)
 
 
@@ -149,12 +150,19 @@ def decode_answer(body: bytes, json_length: bytes | None) -> tuple[Tensors, str 
                 tensors[output.name] = read_binary(data, layout)
                 offset += size
             elif output.data is not msgspec.UNSET:
-                tensors[output.name] = np.array(JsonReader(layout).read(output.data))
+                tensors[output.name] = np.array(JsonReader(layout).read(_null_as_nan(output.data, layout)))
             else:
                 raise layout.mismatch("data or binary_data_size", "neither")
     except (Invalid, ValueError, RecursionError) as error:
         raise not_the_protocol(re.sub("^input ", "output ", one_line(error))) from None
     return tensors, response.model_version
+
+
+def _null_as_nan(data: msgspec.Raw, layout: Layout) -> msgspec.Raw:
+    """MLServer writes null for a NaN, and for an infinity too."""
+    if layout.dtype.kind == "f" and (text := bytes(data)).startswith(b"[") and b"null" in text:
+        return msgspec.Raw(text.replace(b"null", b'"NaN"'))
+    return data
 
 
 @lru_cache(maxsize=1024)
@@ -186,6 +194,8 @@ def decode_error(status: int, body: bytes) -> RequestError:
     if not isinstance(message, str):
         message = _MARKUP.sub(" ", body[: 8 * MAX_MESSAGE].decode(errors="replace"))
     kind = _BY_STATUS.get(status, Invalid if 400 <= status < 500 else Failed)
+    if status == 503 and any(words in message for words in _NEVER_RAN):
+        kind = errors.Refused
     cause = _printable(message) or "it gave no reason; see its log"
     return kind(f"the server replied with status {status}: {cause}")
 

@@ -30,6 +30,8 @@ class Expected:
     def check(self, outputs: Tensors, named: Sequence[tuple[str, int]], request: Request | None) -> Tensors:
         """The outputs that were asked for. Raises Failed."""
         specs, checked = self.signature.outputs, {}
+        if self.signature.is_open and any(name not in outputs and name not in specs for name, _ in named):
+            named = ()  # the caller's mistake, which the front end reports, must not count against it
         for name, classes in named or [(name, 0) for name in specs or outputs]:
             if (tensor := outputs.get(name)) is None:
                 raise Failed(f"it has no output {name!r}")

@@ -45,6 +45,7 @@ class _Server(msgspec.Struct):
 class _Listed(msgspec.Struct):
     name: str
     state: str | None = None
+    version: str | None = None
 
 
 class _Metadata(msgspec.Struct):
@@ -116,13 +117,13 @@ class ForeignSurvey:
         self._ask = ask
         self._offers: dict[str, tuple[Offer, ...]] = {}
         self._asked_ns: dict[str, int] = {}
-        self._listed: list[str] = []
+        self._listed: dict[str, list[str]] = {}
         self._listed_ns: int | None = None
 
     async def look(self, wanted: Collection[str], doubted: Collection[str]) -> Findings:
         _check(await self._ask("/v2/health/live"))
         now_ns = monotonic_ns()
-        if self._listed_ns is None or now_ns - self._listed_ns > FRESH_NS:
+        if doubted or self._listed_ns is None or now_ns - self._listed_ns > FRESH_NS:
             self._listed, self._listed_ns = await self._list(), now_ns
         names = list(dict.fromkeys([*wanted, *self._offers, *doubted, *self._listed]))[:MAX_FOREIGN_MODELS]
         asked_ns = self._asked_ns = {name: self._asked_ns[name] for name in names if name in self._asked_ns}
@@ -139,9 +140,14 @@ class ForeignSurvey:
             self._offers = offers
         return Findings(self._offers, {})
 
-    async def _list(self) -> list[str]:
+    async def _list(self) -> dict[str, list[str]]:
+        """The versions of each model. MLServer names them only here."""
         index = _read(await self._ask("/v2/repository/index", method=b"POST"), list[_Listed]) or []
-        return [entry.name for entry in index if entry.state in (None, "READY") and is_name(entry.name)]
+        listed: dict[str, list[str]] = {}
+        for entry in index:
+            if entry.state in (None, "READY") and is_name(entry.name):
+                listed.setdefault(entry.name, []).append(entry.version or "")
+        return listed
 
     async def _describe(self, name: str) -> tuple[Offer, ...]:
         path = f"/v2/models/{quote(name, safe='')}"
@@ -154,7 +160,8 @@ class ForeignSurvey:
         said: dict[str, Any] = _read(ready, dict) or {}
         if ready.status not in (200, 404) or said.get("ready") is False:
             return ()
-        versions = sorted(filter(is_name, metadata.versions or ()), key=lambda each: (len(each), each))
+        named = metadata.versions or self._listed.get(name) or []
+        versions = sorted(filter(is_name, named), key=lambda each: (len(each), each))
         versions = versions[-MAX_FOREIGN_VERSIONS:] or [""]
         tensors = (metadata.inputs or (), metadata.outputs or ())
         return tuple(
