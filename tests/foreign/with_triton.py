@@ -156,7 +156,9 @@ def test_a_column_comes_back_as_the_edges_vector(edge):
 
 
 def test_more_rows_than_it_takes_are_answered_by_the_edge(edge):
-    assert ask(edge, "column", rows=9, deadline="none").output("y").tolist() == [4] * 9
+    for _ in range(5):
+        assert ask(edge, "column", rows=9, deadline="none").output("y").tolist() == [4] * 9
+    assert edge.metric("duetime_upstream_ejected_models") == 0
 
 
 def test_with_no_digest_the_numbers_decide(edge):

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from duetime.config.units import parse_duration
+from duetime.protocol.between_nodes import read_via
 from duetime.routing.hedging import FIRST_SAVINGS, SHARE
 from duetime.serving.upstreams.upstream import PROBE_GAP_S, PROBE_TIMEOUT_NS, TEND_GAP_S
 from tests.support.node import tensor, wait_for
@@ -76,6 +77,8 @@ def test_an_upstream_is_told_the_time_that_is_left(gateway, servers, model):
     told = [asked.headers["duetime-deadline"] for server in servers for asked in server.asked[model]]
     second_ns, first_ns = sorted(map(parse_duration, told))
     assert 10 * 10**9 < second_ns <= first_ns - 0.2 * 10**9 and first_ns < 20 * 10**9
+    vias = [asked.headers["duetime-via"].encode() for server in servers for asked in server.asked[model]]
+    assert max(read_via(via)[0].spent_ns for via in vias) >= 0.2 * 10**9
 
 
 def test_a_patient_request_stays_patient(gateway, a, model):

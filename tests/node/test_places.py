@@ -169,6 +169,7 @@ WAYS = {
     "misspelt header": by_http(headers={"duetime-local-only": "ture"}),
     "parameter": by_http(headers={"Duetime-Local-Only": "false"}, parameters={"local_only": True}),
     "grpc metadata": by_grpc([("duetime-local-only", "true")]),
+    "grpc metadata, then denied": by_grpc([("duetime-local-only", "true"), ("duetime-local-only", "false")]),
     "grpc parameter": by_grpc(parameters={"local_only": {"bool_param": True}}),
     "client": by_client,
 }

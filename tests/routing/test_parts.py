@@ -94,6 +94,7 @@ def test_a_forecast_is_the_trip_the_report_and_what_was_sent_since(times):
 
 
 def test_silence_raises_the_forecast_but_not_that_of_patient_work(times):
+    times.reported(0, Backlog(0, 10 * MS, 0))
     exchange(times, 0, 40)
     times.sent(100 * MS, 100, patient=True)
     assert total_ms(times, 200) == 40

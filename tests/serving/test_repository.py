@@ -178,3 +178,10 @@ def test_a_file_that_has_its_size_but_not_its_content_is_waited_for(tmp_path):
     assert found.is_being_filled()
     os.utime(weights, (0, 0))
     assert not found.is_being_filled()
+
+
+def test_settings_behind_a_broken_link_are_unreadable_and_not_absent(tmp_path):
+    doubler(tmp_path / "m/1/model.onnx")
+    (tmp_path / "m/duetime.toml").symlink_to(tmp_path / "unmounted")
+    desired = Repository([Source(str(tmp_path), ModelSettings())]).scan()["m"]
+    assert "duetime.toml" in desired.problem

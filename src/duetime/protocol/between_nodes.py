@@ -3,6 +3,7 @@ field may be added here, but none may change its meaning."""
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import msgspec
 
@@ -12,10 +13,11 @@ from duetime.tensors import DTYPES, MAX_RANK, Signature, TensorSpec
 VIA = b"duetime-via"
 OFFERS_PATH = "/offers"
 
-_HOP = re.compile(rb"([0-9a-zA-Z]{1,64}); ?role=([a-z]{1,16})")
+_HOP = re.compile(rb"([0-9a-zA-Z]{1,64}); ?role=([a-z]{1,16})(?:; ?spent=(\d{1,8})ms)?")
 _LOAD = re.compile(rb"ahead=(\d{1,15}), run=(\d{1,15}), each=(\d{1,15})")
 _TIMING = re.compile(rb"queue;dur=(\d{1,9}\.\d{3}), run;dur=(\d{1,9}\.\d{3})")
 _MAX_VIA = 8
+_UNKNOWN = Hop("unknown", "peer")
 
 
 class Port(msgspec.Struct, frozen=True):
@@ -83,13 +85,18 @@ def _spec(port: Port) -> TensorSpec:
 
 
 def via_line(via: Sequence[Hop]) -> bytes:
-    return b"Duetime-Via: %b\r\n" % ", ".join(f"{hop.node}; role={hop.role}" for hop in via).encode()
+    entries = (f"{hop.node}; role={hop.role}; spent={hop.spent_ns // 10**6}ms" for hop in via)
+    return b"Duetime-Via: %b\r\n" % ", ".join(entries).encode()
 
 
+@lru_cache(maxsize=1024)
 def read_via(value: bytes) -> tuple[Hop, ...]:
     """An entry that cannot be read still counts as a hop."""
     matches = (_HOP.match(entry.strip()) for entry in value.split(b",", _MAX_VIA))
-    return tuple(Hop(hop[1].decode(), hop[2].decode()) if hop else Hop("unknown", "peer") for hop in matches)
+    return tuple(
+        Hop(hop[1].decode(), hop[2].decode(), int(hop[3] or 0) * 10**6) if hop else _UNKNOWN
+        for hop in matches
+    )
 
 
 def load_line(backlog: Backlog) -> bytes:

@@ -101,7 +101,7 @@ class Flight:
         self._copies -= never_ran_here
         if place is not None:  # the fallback's trouble is not what the caller asked about
             self._error = reasons.more_telling(self._error, error)
-            if isinstance(error, Failed | Invalid):
+            if isinstance(error, Failed):
                 self._suspect = (place, attempt.sent_ns)
             elif not is_local:
                 place.health.refused(now_ns)
@@ -203,7 +203,7 @@ class Flight:
         place, total_ns, budget_ns = option.place, option.total_ns, self._request.budget_ns
         self._tried.append(place)
         self._copies += 1
-        if budget_ns and self._router.upstreams and not self._live:
+        if budget_ns and self._router.upstreams and not (self._live or reason == "bulk"):
             hedging, is_local = self._router.hedging, place.role == LOCAL
             overdue_ns = (
                 max(option.forecast.ahead_ns, budget_ns // 4) if is_local else hedging.overdue_ns(total_ns)

@@ -76,9 +76,12 @@ class ModelFolder:
         )
 
     def _read_configuration(self) -> _Configuration:
-        """It is parsed again when any file here changes, since label files lie beside it."""
+        """It is parsed again when any file here changes, since label files lie beside it.
+
+        A link that leads nowhere is a file that cannot be read. Taken as absent, it would lift `local_only`.
+        """
         with os.scandir(self.path) as entries:
-            files = {entry.name.lower(): entry.path for entry in entries if entry.is_file()}
+            files = {entry.name.lower(): entry.path for entry in entries if not entry.is_dir()}
         stamps = tuple(stamp_of(path) for _, path in sorted(files.items()))
         if stamps != self._configuration.stamps:
             triton = read_triton_config(Path(files[TRITON_FILE])) if TRITON_FILE in files else None

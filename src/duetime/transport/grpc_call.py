@@ -39,10 +39,10 @@ class Rpc:
         self._started = False
         details = event.call_details
         self.method: bytes = details.method
-        self.headers: dict[bytes, bytes] = {
-            name.encode(): value.encode() if isinstance(value, str) else value
-            for name, value in event.invocation_metadata
-        }
+        self.headers: dict[bytes, bytes] = {}
+        for text, value in event.invocation_metadata:  # repeats are joined, as in HTTP
+            name, line = text.encode(), value.encode() if isinstance(value, str) else value
+            self.headers[name] = b"%b, %b" % (self.headers[name], line) if name in self.headers else line
         self.arrival_ns = time.monotonic_ns()  # of its latest message
         left_s = details.deadline - time.time()
         self.deadline_ns = self.arrival_ns + int(left_s * 1e9) if left_s < NO_DEADLINE_S else 0

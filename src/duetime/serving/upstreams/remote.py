@@ -93,7 +93,7 @@ class RemoteModel:
         terms, now_ns = request.terms(), monotonic_ns()
         until_ns = request.arrival_ns + request.budget_ns if request.budget_ns else 0
         try:
-            head, body = self._encode(request, terms, until_ns and until_ns - now_ns)
+            head, body = self._encode(request, terms, now_ns - request.arrival_ns)
         except Invalid as error:
             request.fail(Unavailable(f"upstream {self.upstream.name!r} cannot take this input: {error}"))
             return
@@ -111,22 +111,23 @@ class RemoteModel:
             if not sending.until_ns:
                 self.upstream.pool.withdraw(sending)
 
-    def _encode(self, request: Request, terms: Terms, left_ns: int) -> tuple[bytes, bytes]:
+    def _encode(self, request: Request, terms: Terms, spent_ns: int) -> tuple[bytes, bytes]:
         inputs = [(name, datatype_of(tensor), tensor) for name, tensor in request.inputs.items()]
         outputs = [name for name, _ in terms.outputs]
         classes = dict(terms.outputs) if self.errand.expected.classifies else {}
         priority, timeout_us = 0, 0
         if self._schedules:
             priority = request.priority
-            if left_ns and not self.is_node:  # Triton reads no header
-                timeout_us = max((left_ns - self.upstream.round_trip.ns) // 1000, 1)
+            if request.budget_ns and not self.is_node:  # Triton reads no header
+                timeout_us = max((request.budget_ns - spent_ns - self.upstream.round_trip.ns) // 1000, 1)
         if self._binary:
             body, json_length = encode_request(inputs, outputs, priority, None, classes, timeout_us)
             lines = _BINARY % (json_length, len(body))
         else:
             body = encode_json_request(inputs, outputs, priority, classes, timeout_us)
             lines = _JSON % len(body)
-        lines += via_line([*terms.via, self._hop]) if terms.via else self._via
+        is_usual = spent_ns < 10**6 and not terms.via
+        lines += self._via if is_usual else via_line([*terms.via, self._hop._replace(spent_ns=spent_ns)])
         if not terms.may_degrade:
             lines += _FULL_ONLY
         for name in self._passed:
