@@ -5,10 +5,10 @@ with batching, as measured just before: about 70% of what it can serve without. 
 centre's processes get SIGKILL or SIGSTOP. The link stays up. Edge-only then gets the same arrivals, which
 shows whether there really was room.
 
-The measure would be empty if the centre were idle when it is lost, and at that load it mostly is. So a burst
-of 50 ms of the edge's capacity comes 10 ms before the loss, and the loss must catch at least one upstream
-request a round, on average. Only the requests that it can touch count: those planned from one deadline before
-it to the end. Rounds are long, so there are a seventh of --rounds.
+At that load the centre is seldom in use at the moment that it is lost. So each loss is also run with a burst
+of 50 ms of the edge's capacity 10 ms before it, and must then catch at least one upstream request a round, on
+average. For that moment the edge has no room. Only the requests that a loss can touch count: those planned from
+one deadline before it to the end. Rounds are long, so there are a seventh of --rounds.
 """
 
 import os
@@ -27,11 +27,15 @@ from benchmarks.routing.sites import BATCHED_CONNECTIONS, Centre, Sites, prepare
 from benchmarks.timeline import Stretch
 
 NAME = "centre lost"
-LOSSES = {"centre killed": signal.SIGKILL, "centre frozen": signal.SIGSTOP}
+BURST_S, BURST_LEAD_S = 0.05, 0.01
+LOSSES = {
+    f"centre {how}{when}": (number, burst_s)
+    for when, burst_s in (("", 0), (" in a burst", BURST_S))
+    for how, number in (("killed", signal.SIGKILL), ("frozen", signal.SIGSTOP))
+}
 ROUNDS_SHARE = 1 / 7
 BEFORE_LENGTHS, AFTER_LENGTHS = 3, 4  # in multiples of --seconds
 LOAD = 0.5
-BURST_S, BURST_LEAD_S = 0.05, 0.01
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Trial:
         sites, minilm = self.sites, self.sites.minilm
         with sites.centre() as centre, sites.edge(centre) as port:
             capacity = sites.capacity(self.alone_port, BATCHED_CONNECTIONS)
-            arrivals_s = self._arrivals(capacity, seed)
+            arrivals_s = self._arrivals(name, capacity, seed)
             runs = {ROUTED: replay(port, minilm, arrivals_s, [self._loss(name, centre)], routing=True)}
         runs[EDGE_ONLY] = replay(self.alone_port, minilm, arrivals_s)
         with sites.centre() as centre:
@@ -59,12 +63,12 @@ class Trial:
         """The requests that were due before the loss, and the rest."""
         return run.split(self.loss_s - DEADLINE_MS / 1e3)
 
-    def _arrivals(self, capacity: float, seed: int) -> np.ndarray:
-        burst_s = np.full(round(BURST_S * capacity), self.loss_s - BURST_LEAD_S)
+    def _arrivals(self, name: str, capacity: float, seed: int) -> np.ndarray:
+        burst_s = np.full(round(LOSSES[name][1] * capacity), self.loss_s - BURST_LEAD_S)
         return np.sort(np.concatenate([poisson_arrivals(LOAD * capacity, self.seconds, seed), burst_s]))
 
     def _loss(self, name: str, centre: Centre) -> Cue:
-        return self.loss_s, partial(os.killpg, centre.server.pid, LOSSES[name])
+        return self.loss_s, partial(os.killpg, centre.server.pid, LOSSES[name][0])
 
 
 def centre_loss(options: Options) -> Result:
@@ -95,9 +99,10 @@ def _figures(name: str, trial: Trial, runs: Mapping[str, list[Run]]) -> list[Fig
     in_use, note = percent_of(forwarded(before), before), f"of {before.offered:,}"
     caught = [run.upstream_results["failed"] + run.upstream_results["expired"] for run in runs[ROUTED]]
     by_round = f"upstream requests that failed or expired; by round, {', '.join(map(str, caught))}"
+    bound = ("at least", len(caught)) if LOSSES[name][1] else ()
     return [
         *shares_within(name, after, ON_TIME_TARGET),
-        Figure(f"{name}: caught by the loss", sum(caught), "", "at least", len(caught), by_round),
+        Figure(f"{name}: caught by the loss", sum(caught), "", *bound, note=by_round),
         Figure(f"{name}: answered by it before", in_use, "%", note=note),
         *routing_figures(f"{name}, whole run", runs[ROUTED]),
     ]

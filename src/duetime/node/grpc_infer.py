@@ -10,7 +10,7 @@ from duetime.errors import Expired, Refused, RequestError
 from duetime.node.background import spawn
 from duetime.node.call import Call, budget_of, record_failure, tightened
 from duetime.node.endpoints import Endpoints
-from duetime.node.origins import origin_headers, origin_parameters, origin_version
+from duetime.node.origins import marks_of
 from duetime.protocol.grpc_codec import (
     GrpcCodec,
     InferRequest,
@@ -111,11 +111,8 @@ class _GrpcCall(Call):
             answer, trailers = self.codec.encode(self.envelope, outputs), self.trailers
         else:
             own_name = dict(self.trailers)["duetime-served-by"]
-            parameters = origin_parameters(origin, self.target, own_name)
-            answer = self.codec.encode(
-                self.envelope, outputs, origin_version(origin, self.target), parameters
-            )
-            trailers = tuple((name.lower(), value) for name, value in origin_headers(origin, own_name))
+            _, trailers, version, parameters = marks_of(origin, self.target, own_name)
+            answer = self.codec.encode(self.envelope, outputs, version, parameters)
             timing += f", network;dur={origin.network_ns / 1e6:.3f}" * bool(origin.served_by)
         self.caller.finish(answer, (("server-timing", timing), *trailers))
 

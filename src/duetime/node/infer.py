@@ -1,23 +1,19 @@
 """The HTTP infer route of one version. This is the hot path: under overload it refuses without decoding."""
 
-from functools import lru_cache
-
 from duetime.errors import Invalid, RequestError, quoted
 from duetime.metrics.meter import outcome_of
 from duetime.node.call import Call, budget_of, record_failure
 from duetime.node.endpoints import Endpoints
-from duetime.node.origins import origin_headers, origin_parameters, origin_version
+from duetime.node.origins import marks_of
 from duetime.protocol import compression
 from duetime.protocol.between_nodes import VIA, load_line
 from duetime.protocol.infer_request import RequestDecoder
 from duetime.protocol.infer_response import ResponseEncoder
-from duetime.request import Origin
 from duetime.routing.choice import LOCAL
 from duetime.serving.version import Target
 from duetime.tensors import Tensors
 from duetime.transport.exchange import JSON, Exchange
 from duetime.transport.known_heads import StillRefused
-from duetime.transport.outgoing import header_lines
 
 _BINARY = b"Content-Type: application/octet-stream\r\nInference-Header-Content-Length: %d\r\n"
 _TIMING = b"%b%bServer-Timing: queue;dur=%d.%03d, run;dur=%d.%03d%b\r\n"
@@ -92,10 +88,8 @@ class _HttpCall(Call):
             body, json_length = route.encoder.encode(self.envelope, outputs)
             lines, network = route.headers, b""
         else:
-            parameters = origin_parameters(origin, self.target, route.served_by)
-            version = origin.version and origin_version(origin, self.target)
+            lines, _, version, parameters = marks_of(origin, self.target, route.served_by)
             body, json_length = route.encoder.encode(self.envelope, outputs, version, parameters)
-            lines = _origin_lines(origin[:4], route.served_by)
             network = b", network;dur=%.3f" % (origin.network_ns / 1e6) if origin.served_by else b""
         kind = JSON if json_length is None else _BINARY % json_length
         if VIA in exchange.headers:
@@ -110,11 +104,6 @@ class _HttpCall(Call):
 
     def reply_error(self, error: RequestError) -> None:
         self.route.fail(self.exchange, error)
-
-
-@lru_cache(maxsize=1024)
-def _origin_lines(origin: tuple[str, str, bool, str], own_name: str) -> bytes:
-    return header_lines(dict(origin_headers(Origin(*origin), own_name)))
 
 
 def _claims_urgency(body: bytes) -> bool:

@@ -158,6 +158,17 @@ def decode_answer(body: bytes, json_length: bytes | None) -> tuple[Tensors, str 
     return tensors, response.model_version
 
 
+def binary_offsets(text: bytes) -> dict[str, slice]:
+    """Where each output lies in a body that `decode_answer` has read. Empty unless all are binary."""
+    parts, offset = {}, len(text)
+    with contextlib.suppress(msgspec.DecodeError):
+        for output in _decode_response(text).outputs:
+            if output.parameters is None or (size := output.parameters.binary_data_size) is None:
+                return {}
+            parts[output.name] = slice(offset, offset := offset + size)
+    return parts
+
+
 def _null_as_nan(data: msgspec.Raw, layout: Layout) -> msgspec.Raw:
     """MLServer writes null for a NaN, and for an infinity too."""
     if layout.dtype.kind == "f" and (text := bytes(data)).startswith(b"[") and b"null" in text:

@@ -69,6 +69,12 @@ class Need:
     """It has been nowhere yet, and has no ladder."""
 
 
+def is_plainly_fit(now_ns: int, option: Option) -> bool:
+    """A quick test for the usual case, in which `choose` would only confirm a lone option."""
+    health = option.place.health
+    return option.total_ns < option.left_ns and not health.setbacks(now_ns) and health.share(now_ns) == 1
+
+
 def choose(now_ns: int, options: Sequence[Option], need: Need, random: Callable[[], float]) -> Option | None:
     """The local option may be returned although it does not fit."""
     keen: list[Option] = []

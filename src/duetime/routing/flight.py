@@ -13,7 +13,7 @@ from duetime.errors import Failed, Invalid, Refused, RequestError, Unavailable
 from duetime.request import Origin, Request, Terms
 from duetime.routing import reasons
 from duetime.routing.attempt import TIMER_SLACK_NS, Allowance, Attempt
-from duetime.routing.choice import CENTRAL, LOCAL, LOCAL_BIAS, Need, Option, Place, choose
+from duetime.routing.choice import CENTRAL, LOCAL, LOCAL_BIAS, Need, Option, Place, choose, is_plainly_fit
 from duetime.routing.router import Router
 from duetime.scheduling.work import NEVER, expired, has_started, margin_ns
 from duetime.tensors import Tensors
@@ -144,8 +144,8 @@ class Flight:
 
     def _review_local(self, now_ns: int, attempt: Attempt, backup: Option) -> None:
         """The scheduler refuses a request once it cannot finish, and by then nowhere else could."""
-        is_slower = attempt.taker.forecast(now_ns, attempt).ahead_ns > backup.total_ns
-        is_behind = now_ns > attempt.sent_ns + attempt.expected_ns
+        remaining_ns = attempt.taker.forecast(now_ns, attempt).ahead_ns
+        is_slower, is_behind = remaining_ns > backup.total_ns, now_ns > attempt.sent_ns + attempt.expected_ns
         gap_ns = attempt.budget_ns // REVIEWS
         is_last_chance = backup.total_ns + gap_ns + TIMER_SLACK_NS > backup.left_ns
         if not has_started(attempt) and (is_slower or is_behind):
@@ -153,7 +153,7 @@ class Flight:
             self._copies -= 1
             self._tried = [place for place in self._tried if place is not attempt.to]  # it may yet come back
             self._send(now_ns, backup, "busy")
-        elif is_slower or (is_behind and is_last_chance):
+        elif is_slower or (is_last_chance and 2 * remaining_ns > backup.left_ns):
             self._hedge(now_ns, backup)
         else:
             self._hedge_ns = now_ns + gap_ns
@@ -175,6 +175,8 @@ class Flight:
 
     def _choose(self, now_ns: int, options: list[Option]) -> Option | None:
         router, request = self._router, self._request
+        if len(options) == 1 and is_plainly_fit(now_ns, options[0]):
+            return options[0]
         is_heavy = not request.budget_ns or router.is_bulk(request)
         central = is_heavy and not any(hop.role == CENTRAL for hop in self.terms().via)
         urgent = 0 < request.priority < router.priority
@@ -203,7 +205,8 @@ class Flight:
         place, total_ns, budget_ns = option.place, option.total_ns, self._request.budget_ns
         self._tried.append(place)
         self._copies += 1
-        if budget_ns and self._router.upstreams and not (self._live or reason == "bulk"):
+        has_others = len(self._router.upstreams) > (self._router.local is None)
+        if budget_ns and has_others and not (self._live or reason == "bulk"):
             hedging, is_local = self._router.hedging, place.role == LOCAL
             overdue_ns = (
                 max(option.forecast.ahead_ns, budget_ns // 4) if is_local else hedging.overdue_ns(total_ns)

@@ -10,7 +10,7 @@ Rules:
 """
 
 from collections import deque
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from duetime.request import Backlog, Forecast
 
@@ -35,7 +35,8 @@ class RoundTrip:
         self.ns = min(self._samples)
 
 
-class Sent(NamedTuple):
+@dataclass(slots=True)
+class Sent:
     at_ns: int
     size_class: int
     crowd: int

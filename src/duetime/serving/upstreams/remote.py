@@ -6,20 +6,22 @@ and its time is the very sample that shows an upstream to be slow.
 
 import logging
 import re
+from functools import lru_cache
 from time import monotonic_ns
 from typing import NamedTuple
 from urllib.parse import quote
 
 from duetime.errors import Expired, Failed, Invalid, Refused, RequestError, TooLarge, Unavailable, quoted
 from duetime.metrics.meter import outcome_of
-from duetime.protocol.between_nodes import Offer, read_load, read_timing, via_line
-from duetime.protocol.caller import decode_answer, decode_error, encode_json_request, encode_request
-from duetime.request import Backlog, Forecast, Hop, Origin, Request, Taker, Terms
+from duetime.protocol.between_nodes import Offer, read_load, read_timing
+from duetime.protocol.caller import decode_error
+from duetime.request import Backlog, Forecast, Origin, Request, Taker
 from duetime.routing.choice import Place
 from duetime.routing.remote_times import Sent
-from duetime.serving.upstreams.answers import Expected
+from duetime.serving.upstreams.answers import AnswerReader, Expected
+from duetime.serving.upstreams.requests import RequestWriter
 from duetime.serving.upstreams.upstream import Upstream, trouble_with
-from duetime.tensors import Tensors, datatype_of
+from duetime.tensors import Tensors
 from duetime.transport.outgoing import OutOfTime, deadline_line, in_writes
 from duetime.transport.replies import Reply
 from duetime.transport.warm_pool import Parcel
@@ -29,13 +31,7 @@ log = logging.getLogger(__name__)
 GRACE_NS = 1_000_000_000  # past its deadline, before a request counts against the upstream
 MIN_LEFT_NS = 50_000
 
-_BINARY = (
-    b"Content-Type: application/octet-stream\r\nInference-Header-Content-Length: %d\r\nContent-Length: %d\r\n"
-)
-_JSON = b"Content-Type: application/json\r\nContent-Length: %d\r\n"
 _PATIENT = b"Duetime-Deadline: none\r\n"
-_FULL_ONLY = b"Duetime-Degrade: false\r\n"
-_KEY_HEADERS = (b"authorization", b"proxy-authorization", b"x-api-key")
 _VISIBLE = re.compile(rb"[ -~]{1,2048}")
 
 
@@ -53,20 +49,15 @@ class Errand(NamedTuple):
 class RemoteModel:
     def __init__(self, upstream: Upstream, errand: Errand) -> None:
         assert upstream.survey is not None
-        offer, extensions = errand.offer, upstream.survey.extensions
+        offer = errand.offer
         self.upstream, self.errand = upstream, errand
         self.standing = upstream.standing(offer.name)
         self.is_node = bool(upstream.survey.node)
         self.served_by = quote(upstream.name, safe=" :/@")
-        self._binary = "binary_tensor_data" in extensions
-        self._schedules = "schedule_policy" in extensions
-        self._hop = Hop(upstream.own_id, upstream.settings.role)
-        # The sticky header may well be the one that holds the caller's key.
-        self._passed = [name for name in dict.fromkeys(errand.passed_headers) if name not in _KEY_HEADERS]
-        self._via = via_line([self._hop])
-        path = f"{upstream.address.prefix}/v2/models/{quote(offer.name, safe='')}"
-        path += f"/versions/{quote(errand.version, safe='')}" if errand.version else ""
-        self._head = b"POST %b/infer HTTP/1.1\r\n%b" % (path.encode(), upstream.lines)
+        self.writer = RequestWriter(
+            upstream, offer.name, errand.version, errand.passed_headers, classifies=errand.expected.classifies
+        )
+        self.reader = AnswerReader(errand.expected)
 
     @property
     def ready(self) -> bool:
@@ -93,7 +84,7 @@ class RemoteModel:
         terms, now_ns = request.terms(), monotonic_ns()
         until_ns = request.arrival_ns + request.budget_ns if request.budget_ns else 0
         try:
-            head, body = self._encode(request, terms, now_ns - request.arrival_ns)
+            head, body = self.writer.write(request, terms, now_ns - request.arrival_ns)
         except Invalid as error:
             request.fail(Unavailable(f"upstream {self.upstream.name!r} cannot take this input: {error}"))
             return
@@ -101,6 +92,7 @@ class RemoteModel:
         sending = request.place = _Sending(len(body), until_ns, give_up_ns, self.standing)
         sending.model, sending.request, sending.outputs = self, request, terms.outputs
         sending.head, sending.body, sending.was_sent = head, body, False
+        sending.rows = self.errand.expected.rows(request.inputs)
         sending.ticket = self.standing.times.sent(now_ns, request.size, patient=not until_ns)
         self.upstream.pool.send(sending)
 
@@ -111,37 +103,9 @@ class RemoteModel:
             if not sending.until_ns:
                 self.upstream.pool.withdraw(sending)
 
-    def _encode(self, request: Request, terms: Terms, spent_ns: int) -> tuple[bytes, bytes]:
-        inputs = [(name, datatype_of(tensor), tensor) for name, tensor in request.inputs.items()]
-        outputs = [name for name, _ in terms.outputs]
-        classes = dict(terms.outputs) if self.errand.expected.classifies else {}
-        priority, timeout_us = 0, 0
-        if self._schedules:
-            priority = request.priority
-            if request.budget_ns and not self.is_node:  # Triton reads no header
-                timeout_us = max((request.budget_ns - spent_ns - self.upstream.round_trip.ns) // 1000, 1)
-        if self._binary:
-            body, json_length = encode_request(inputs, outputs, priority, None, classes, timeout_us)
-            lines = _BINARY % (json_length, len(body))
-        else:
-            body = encode_json_request(inputs, outputs, priority, classes, timeout_us)
-            lines = _JSON % len(body)
-        is_usual = spent_ns < 10**6 and not terms.via
-        lines += self._via if is_usual else via_line([*terms.via, self._hop._replace(spent_ns=spent_ns)])
-        if not terms.may_degrade:
-            lines += _FULL_ONLY
-        for name in self._passed:
-            if (
-                (value := terms.headers.get(name))
-                and len(value) <= 2048
-                and not re.search(rb"[\0\r\n]", value)
-            ):
-                lines += b"%b: %b\r\n" % (name, value)
-        return self._head + lines, body
-
 
 class _Sending(Parcel):
-    __slots__ = ("body", "head", "model", "outputs", "request", "ticket", "was_sent")
+    __slots__ = ("body", "head", "model", "outputs", "request", "rows", "ticket", "was_sent")
 
     body: bytes
     head: bytes
@@ -149,6 +113,7 @@ class _Sending(Parcel):
     outputs: tuple[tuple[str, int], ...]
     request: Request | None
     """None once nobody waits for it."""
+    rows: int
     ticket: Sent
     was_sent: bool
 
@@ -156,7 +121,7 @@ class _Sending(Parcel):
         left_ns = self.until_ns - now_ns - self.model.upstream.round_trip.ns
         if self.request is None or (self.until_ns and left_ns < MIN_LEFT_NS):
             return ()
-        self.ticket, self.was_sent = self.ticket._replace(at_ns=now_ns), True
+        self.ticket.at_ns, self.was_sent = now_ns, True
         return in_writes(
             self.head + (deadline_line(left_ns) if self.until_ns else _PATIENT) + b"\r\n", self.body
         )
@@ -171,12 +136,12 @@ class _Sending(Parcel):
             self._failed_there(now_ns, decode_error(reply.status, reply.body), reply.status)
             return
         try:
-            outputs, version = decode_answer(reply.body, headers.get(b"inference-header-content-length"))
-            outputs = model.errand.expected.check(outputs, self.outputs, self.request)
+            json_length = headers.get(b"inference-header-content-length")
+            outputs, version = model.reader.read(reply.body, json_length, self.outputs, self.rows)
         except Failed as error:
             self._broke(now_ns, f"gave an answer that cannot be used: {error}")
             return
-        digest = _text(headers, b"duetime-digest")
+        digest = _text(headers.get(b"duetime-digest", b""))
         if not model.errand.expected.is_the_version(version, digest):
             model.upstream.look_again(model.errand.offer.name)
             self._broke(now_ns, f"answered from another version ({quoted(version or 'unnamed')})")
@@ -213,12 +178,12 @@ class _Sending(Parcel):
             model.standing.times.took(now_ns, ticket, queue_ns, queue_known=timing is not None)
         upstream.results[upstream.name, "answered"] += 1
         if request is not None:
-            served_by = _text(headers, b"duetime-served-by") or model.served_by
+            served_by = _text(headers.get(b"duetime-served-by", b"")) or model.served_by
             network_ns = max(took_ns - queue_ns - run_ns, 0)
             request.origin = Origin(
                 upstream.settings.role, "", degraded, served_by, "", version, digest, network_ns
             )
-            request.place, request.rows = None, model.errand.expected.rows(request.inputs)
+            request.place, request.rows = None, self.rows
             request.answer(outputs, queue_ns, run_ns)
 
     def _failed_there(self, now_ns: int, error: RequestError, status: int) -> None:
@@ -256,7 +221,8 @@ class _Sending(Parcel):
             request.fail(error)
 
 
-def _text(headers: dict[bytes, bytes], name: bytes) -> str:
+@lru_cache(maxsize=256)
+def _text(value: bytes) -> str:
     """It goes into our own reply."""
-    value = headers.get(name, b"").strip()
+    value = value.strip()
     return value.decode() if _VISIBLE.fullmatch(value) else ""
