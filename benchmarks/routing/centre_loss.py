@@ -7,8 +7,8 @@ shows whether there really was room.
 
 At that load the centre is seldom in use at the moment that it is lost. So each loss is also run with a burst
 of 50 ms of the edge's capacity 10 ms before it, and must then catch at least one upstream request a round, on
-average. For that moment the edge has no room. Only the requests that a loss can touch count: those planned from
-one deadline before it to the end. Rounds are long, so there are a seventh of --rounds.
+average. For that moment the edge has no room. Only the requests that a loss can touch count: those planned
+from one deadline before it to the end. Rounds are long, so there are a seventh of --rounds.
 """
 
 import os

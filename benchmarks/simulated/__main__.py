@@ -21,7 +21,8 @@ def read_round_trips(path: Path) -> dict[str, RoundTrips]:
     table = read_table(path, texts=["cloud", "src", "dst"], numbers=["avg_ms"])
     clouds: dict[str, dict[str, dict[str, float]]] = {}
     for cloud, source, target, trip_ms in zip(*table.values(), strict=True):
-        clouds.setdefault(cloud.lower(), {}).setdefault(source.lower(), {})[target.lower()] = trip_ms
+        if source or target:  # a row of totals has neither
+            clouds.setdefault(cloud.lower(), {}).setdefault(source.lower(), {})[target.lower()] = trip_ms
     for cloud, trips in clouds.items():
         for source, row in trips.items():
             if missing := trips.keys() - row.keys():

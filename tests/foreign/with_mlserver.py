@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import duetime
+from tests.foreign.nodes import edge_before, gateway_to
 from tests.foreign.servers import mlserver
-from tests.support.models import doubler, onnx_model, python_model
+from tests.support.models import python_model
 from tests.support.node import tensor, wait_for
-from tests.support.places import RAISE, ask, forwarded, held, route_of, site, upstream, witness
+from tests.support.places import RAISE, ask, forwarded, held, route_of
 
 MODEL = f"""
     from mlserver import MLModel
@@ -39,9 +40,6 @@ SETTINGS = {
     "text": {},
     "tagged": {"parameters": {"version": "v0.1.0"}},
 }
-SUM = """g (float[N, 4] x) => (float[N] y) {
-    axes = Constant<value = int64[1] {1}>() y = ReduceSum<keepdims = 0>(x, axes)
-}"""
 
 
 @pytest.fixture(scope="module")
@@ -62,19 +60,12 @@ def server(folder):
 
 @pytest.fixture(scope="module")
 def gateway(folder, server):
-    with site(folder, "gateway", upstream(server.port, name="mlserver")) as gateway:
-        wait_for(lambda: gateway.metric("duetime_upstream_up"))
-        yield gateway
+    yield from gateway_to(folder, server, "mlserver")
 
 
 @pytest.fixture(scope="module")
 def edge(folder, server):
-    witness(folder / "edge/declared/1/model.py")
-    doubler(folder / "edge/bare/1/model.onnx")
-    onnx_model(folder / "edge/column/1/model.onnx", SUM)
-    with site(folder, "edge", upstream(server.port, name="mlserver")) as edge:
-        wait_for(lambda: route_of(ask(edge, "column", deadline="none"))[0] == "central")
-        yield edge
+    yield from edge_before(folder, server, "mlserver", watched="declared", doubled="bare")
 
 
 def test_its_models_and_their_versions_are_found(gateway):

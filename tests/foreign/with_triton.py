@@ -7,10 +7,11 @@ import pytest
 
 import duetime
 from duetime.protocol.caller import decode_error
+from tests.foreign.nodes import edge_before, gateway_to
 from tests.foreign.servers import triton
-from tests.support.models import doubler, onnx_model, python_model
+from tests.support.models import python_model
 from tests.support.node import wait_for
-from tests.support.places import HOLD, RAISE, ask, held, route_of, site, upstream, witness
+from tests.support.places import HOLD, RAISE, ask, held, route_of
 
 MODEL = f"""
     import os, pathlib, sys, time
@@ -45,9 +46,6 @@ CONFIGS = {
     "column": X + Y.replace("4", "1 reshape { shape: [] }"),
     "text": (X + Y).replace("FP32", "STRING").replace("4", "1"),
 }
-SUM = """g (float[N, 4] x) => (float[N] y) {
-    axes = Constant<value = int64[1] {1}>() y = ReduceSum<keepdims = 0>(x, axes)
-}"""
 
 
 @pytest.fixture(scope="module")
@@ -70,19 +68,12 @@ def server(folder):
 
 @pytest.fixture(scope="module")
 def gateway(folder, server):
-    with site(folder, "gateway", upstream(server.port, name="triton")) as gateway:
-        wait_for(lambda: gateway.metric("duetime_upstream_up"))
-        yield gateway
+    yield from gateway_to(folder, server, "triton")
 
 
 @pytest.fixture(scope="module")
 def edge(folder, server):
-    witness(folder / "edge/score/1/model.py")
-    doubler(folder / "edge/narrow/1/model.onnx")
-    onnx_model(folder / "edge/column/1/model.onnx", SUM)
-    with site(folder, "edge", upstream(server.port, name="triton")) as edge:
-        wait_for(lambda: route_of(ask(edge, "column", deadline="none"))[0] == "central")
-        yield edge
+    yield from edge_before(folder, server, "triton", watched="score", doubled="narrow")
 
 
 def test_its_models_are_found(gateway, server):

@@ -8,7 +8,8 @@ import pytest
 import uvloop
 
 from duetime.transport.address import parse_address
-from duetime.transport.warm_pool import Parcel, WarmPool
+from duetime.transport.parcels import Parcel
+from duetime.transport.warm_pool import WarmPool
 
 HOUR_NS = 3600 * 10**9
 

@@ -21,7 +21,8 @@ from typing import cast
 from duetime.errors import Refused, TooLarge
 from duetime.transport.address import Address
 from duetime.transport.outgoing import Dropped, OutOfTime
-from duetime.transport.replies import BadReply, PipelinedReader, Reply
+from duetime.transport.parcels import Carrier, Parcel
+from duetime.transport.replies import BadReply
 
 MAX_WAITING = 4096
 MAX_HELD_BYTES = 512 * 2**20
@@ -34,85 +35,6 @@ PEAK_MEMORY_NS = 60 * 10**9  # connections that a burst needed are kept for this
 _CANDIDATES = 4
 
 
-class Parcel:
-    """A request for the pool. It gets exactly one call of `replied` or `lost`."""
-
-    __slots__ = ("connection", "give_up_ns", "kind", "resent", "size", "until_ns")
-
-    def __init__(self, size: int, until_ns: int, give_up_ns: int, kind: object = None) -> None:
-        self.size = size
-        self.until_ns = until_ns  # 0 if it is patient
-        self.give_up_ns = give_up_ns  # its connection is closed if it has no reply by then
-        self.kind = kind  # only those of one kind follow each other
-        self.connection: _Connection | None = None
-        self.resent = False
-
-    def wire(self, now_ns: int) -> tuple[bytes, ...]:
-        """What to write now; nothing, if it is no longer worth sending."""
-        raise NotImplementedError
-
-    def replied(self, reply: Reply) -> None:
-        raise NotImplementedError
-
-    def lost(self, error: Exception) -> None:
-        """With OutOfTime, an OSError, or a RequestError for a limit."""
-        raise NotImplementedError
-
-
-class _Connection(asyncio.Protocol):
-    transport: asyncio.Transport
-
-    def __init__(self, pool: "WarmPool") -> None:
-        self.parcels: deque[Parcel] = deque()
-        self.was_idle = self.has_replied = self.has_ended = False
-        self._pool = pool
-        self._reader = PipelinedReader()
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-
-    def data_received(self, data: bytes) -> None:
-        reader, fault = self._reader, None
-        try:
-            reader.feed(data)
-        except (ConnectionError, TooLarge) as error:
-            fault = error
-        if len(reader.replies) > len(self.parcels) or not self.parcels:
-            self._pool._drop(self, BadReply("it sent a reply that nothing asked for"))
-        elif reader.replies or fault:
-            # Part of a reply that nothing asked for would pass for the start of the next one.
-            is_spent = len(reader.replies) == len(self.parcels) if reader.has_begun else not reader.reusable
-            self._deliver(fault or (Dropped() if is_spent else None))
-
-    def eof_received(self) -> None:
-        self.connection_lost(None)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        try:
-            if self.parcels:
-                self._reader.replies.append(self._reader.closed(cleanly=exc is None))
-        except (ConnectionError, TooLarge) as error:
-            self._deliver(error)
-        else:
-            self._deliver(Dropped())
-
-    def _deliver(self, fault: Exception | None) -> None:
-        """The pool is put in order first, since whoever hears a reply may send again at once."""
-        replies, pool = self._reader.replies, self._pool
-        pairs = [
-            (self.parcels.popleft(), replies.popleft()) for _ in range(min(len(replies), len(self.parcels)))
-        ]
-        for parcel, _ in pairs:
-            pool._forget(parcel)
-            self.was_idle = self.has_replied = True
-        if fault is not None:
-            pool._drop(self, fault)
-        elif not self.parcels:
-            pool._freed(self)
-        for parcel, reply in pairs:
-            parcel.replied(reply)
-
-
 class WarmPool:
     def __init__(
         self, address: Address, warm: int, limit: int, unreachable: Callable[[OSError], None]
@@ -121,8 +43,8 @@ class WarmPool:
         self._address, self._unreachable = address, unreachable
         self._warm, self._limit, self._patient_limit = min(warm, limit), limit, max(limit * 3 // 4, 1)
         self._loop = asyncio.get_running_loop()
-        self._idle: deque[_Connection] = deque()
-        self._busy: OrderedDict[_Connection, None] = OrderedDict()
+        self._idle: deque[Carrier] = deque()
+        self._busy: OrderedDict[Carrier, None] = OrderedDict()
         self._opening: set[asyncio.Task[None]] = set()
         self._urgent: deque[Parcel] = deque()
         self._patient: deque[Parcel] = deque()
@@ -165,7 +87,7 @@ class WarmPool:
     def withdraw(self, parcel: Parcel) -> None:
         """Hang up on a patient request, so that the server drops the work."""
         if parcel.connection is not None:
-            self._drop(parcel.connection, OutOfTime())
+            self.drop(parcel.connection, OutOfTime())
         elif parcel in self._patient:
             self._patient.remove(parcel)
             self._lose(parcel, OutOfTime())
@@ -173,7 +95,7 @@ class WarmPool:
     def tend(self, now_ns: int, *, keep_warm: bool) -> None:
         """Call this a few times a second."""
         for connection in [each for each in self._busy if each.parcels[0].give_up_ns <= now_ns]:
-            self._drop(connection, OutOfTime())
+            self.drop(connection, OutOfTime())
         for line in (self._urgent, self._patient):
             while line and line[0].give_up_ns <= now_ns:
                 self._lose(line.popleft(), OutOfTime())
@@ -195,7 +117,7 @@ class WarmPool:
         """How many wait for nothing but a connection."""
         return len(self._urgent) + min(len(self._patient), self._patient_limit - self._patients_sent)
 
-    def _leader(self, parcel: Parcel) -> _Connection | None:
+    def _leader(self, parcel: Parcel) -> Carrier | None:
         for connection in list(islice(self._busy, _CANDIDATES)):
             self._busy.move_to_end(connection)
             last = connection.parcels[-1]
@@ -204,7 +126,7 @@ class WarmPool:
                 return connection
         return None
 
-    def _write(self, connection: _Connection, parcel: Parcel) -> None:
+    def _write(self, connection: Carrier, parcel: Parcel) -> None:
         now_ns = monotonic_ns()
         if not (writes := parcel.wire(now_ns)):
             if not connection.parcels:
@@ -221,7 +143,7 @@ class WarmPool:
             for piece in writes:
                 connection.transport.write(piece)
 
-    def _freed(self, connection: _Connection) -> None:
+    def freed(self, connection: Carrier) -> None:
         self._busy.pop(connection, None)
         if connection.transport.get_write_buffer_size():  # it answered before it had read the whole request
             self._end(connection)
@@ -236,20 +158,20 @@ class WarmPool:
                 return
             self._write(self._idle.pop(), (self._urgent or self._patient).popleft())
 
-    def _forget(self, parcel: Parcel) -> None:
+    def forget(self, parcel: Parcel) -> None:
         self._held_bytes -= parcel.size
         self._patients_sent -= parcel.connection is not None and not parcel.until_ns
         parcel.connection = None
 
     def _lose(self, parcel: Parcel, error: Exception) -> None:
-        self._forget(parcel)
+        self.forget(parcel)
         parcel.lost(error)
 
-    def _end(self, connection: _Connection) -> None:
+    def _end(self, connection: Carrier) -> None:
         connection.has_ended = True
         connection.transport.abort()
 
-    def _drop(self, connection: _Connection, error: Exception) -> None:
+    def drop(self, connection: Carrier, error: Exception) -> None:
         if connection.has_ended:
             return
         self._end(connection)
@@ -260,7 +182,7 @@ class WarmPool:
             self._idle.remove(connection)
         parcels, connection.parcels = connection.parcels, deque()
         for parcel in parcels:
-            self._forget(parcel)
+            self.forget(parcel)
         for parcel in parcels:
             if isinstance(error, Dropped) and connection.was_idle and not parcel.resent:
                 parcel.resent = True
@@ -282,10 +204,10 @@ class WarmPool:
         address, loop = self._address, self._loop
         if address.unix_path is None:
             opening = loop.create_connection(
-                lambda: _Connection(self), address.host, address.port, ssl=address.tls
+                lambda: Carrier(self), address.host, address.port, ssl=address.tls
             )
         else:
-            opening = loop.create_unix_connection(lambda: _Connection(self), address.unix_path)
+            opening = loop.create_unix_connection(lambda: Carrier(self), address.unix_path)
         try:
             try:
                 _, connection = await asyncio.wait_for(opening, CONNECT_TIMEOUT_S)
@@ -299,7 +221,7 @@ class WarmPool:
             if connection.has_ended:
                 self._failed_to_open(Dropped())
             else:
-                self._freed(connection)
+                self.freed(connection)
                 connection.was_idle = not connection.parcels
 
     def _failed_to_open(self, error: OSError) -> None:

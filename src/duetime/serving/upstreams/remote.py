@@ -23,8 +23,8 @@ from duetime.serving.upstreams.requests import RequestWriter
 from duetime.serving.upstreams.upstream import Upstream, trouble_with
 from duetime.tensors import Tensors
 from duetime.transport.outgoing import OutOfTime, deadline_line, in_writes
+from duetime.transport.parcels import Parcel
 from duetime.transport.replies import Reply
-from duetime.transport.warm_pool import Parcel
 
 log = logging.getLogger(__name__)
 

@@ -23,8 +23,9 @@ from duetime.routing.remote_times import RemoteTimes, RoundTrip
 from duetime.serving.upstreams.survey import Findings, ForeignSurvey, NodeSurvey, Unfit, identify
 from duetime.transport.address import Address, parse_address
 from duetime.transport.outgoing import OutOfTime, header_lines
+from duetime.transport.parcels import Parcel
 from duetime.transport.replies import BadReply, Reply
-from duetime.transport.warm_pool import Parcel, WarmPool
+from duetime.transport.warm_pool import WarmPool
 from duetime.version import __version__
 
 log = logging.getLogger(__name__)
