@@ -117,7 +117,7 @@ class Link:
 
     def _ended(self, request: Request, ticket: Sent, reply: Call | None, backlog: Backlog | None) -> None:
         now_ns, is_awaited = self._world.now_ns, request.place is not None
-        self._times.ended(now_ns, ticket, heard=reply is not None)
+        self._times.ended(ticket, heard=reply is not None)
         request.place = None
         if reply is None:
             self.health.failed(now_ns, ticket.at_ns)
@@ -136,8 +136,8 @@ class Link:
 
         def heard() -> None:
             self._set_ready(state == "up")
-            if state == "up" and not self._times.in_flight:
-                self._heard_from(backlog)
+            if state == "up" and backlog is not None:
+                self._times.probed(self._world.now_ns, backlog)
             self._world.after(PROBE_GAP_S * S * self._world.random.uniform(0.7, 1), self._probe)
 
         self._world.after(PROBE_TIMEOUT_NS if state == "frozen" else self._trip_ns, heard)

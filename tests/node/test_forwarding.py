@@ -230,3 +230,28 @@ def test_an_upstream_is_not_taken_for_dead_because_requests_hold_every_connectio
         release.set()
         assert [who(reply.result()) for reply in replies] == ["slow"] * 2
         assert "does not reply" not in gateway.stderr
+
+
+def test_a_request_that_may_have_run_is_not_said_to_be_refused(gateway, servers, a, model):
+    def drop_the_first(asked):
+        if len(a.asked[model]) == 1:
+            asked.connection.shutdown(socket.SHUT_RDWR)
+        else:
+            asked.fail(429, "refused")
+
+    wait_for(lambda: view(gateway, "a")["connections"] >= 4)
+    for server in servers:
+        server.acts[model] = lambda asked: asked.fail(429, "refused")
+    a.acts[model] = drop_the_first
+    assert ask(gateway, model).status == 503
+
+
+def test_patient_work_that_waits_too_long_ejects_nobody(tmp_path):
+    with (
+        scripted_node("c") as c,
+        named(tmp_path, "g", upstream("c", c.port, patient_timeout="200ms")) as node,
+    ):
+        c.acts["m"] = lambda asked: asked.hangs_up()
+        replies = [ask(node) for _ in range(4)]
+        assert all("patient_timeout" in reply.json["error"] for reply in replies)
+        assert "ejected" not in node.stderr

@@ -20,7 +20,7 @@ def test_only_failures_in_a_row_eject():
     health = Health()
     for _ in range(5):
         fail(health, 0, rules.FAILURES_TO_EJECT - 1)
-        health.refused(0)
+        health.refused(0, MS)
         health.answered()
     assert health.share(0) == 1
     fail(health, 0, rules.FAILURES_TO_EJECT)
@@ -79,7 +79,7 @@ def total_ms(times, now_ms, size=100):
 
 def exchange(times, at_ms, took_ms, size=100):
     ticket = times.sent(at_ms * MS, size, patient=False)
-    times.ended((at_ms + took_ms) * MS, ticket, heard=True)
+    times.ended(ticket, heard=True)
     times.took((at_ms + took_ms) * MS, ticket, 0, queue_known=False)
 
 
@@ -100,6 +100,14 @@ def test_silence_raises_the_forecast_but_not_that_of_patient_work(times):
     assert total_ms(times, 200) == 40
     times.sent(200 * MS, 100, patient=False)
     assert total_ms(times, 230) == 40 and total_ms(times, 270) == 40 + 2 * 30
+
+
+def test_a_long_request_is_not_taken_for_a_freeze(times):
+    times.reported(0, Backlog(0, 10 * MS, 0))
+    times.sent(0, 10**6, patient=False)
+    assert total_ms(times, 900) == 40 and total_ms(times, 900, 10**6) > 1000
+    times.probed(900 * MS, Backlog(0, 10 * MS, 0))
+    assert total_ms(times, 1500, 10**6) == 40
 
 
 def test_a_slow_spell_is_believed_at_once_and_fades(times):

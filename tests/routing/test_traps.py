@@ -6,6 +6,7 @@ from benchmarks.simulated.fleets import END_NS, LOSS_NS, region_lost, stampede
 from benchmarks.simulated.machines import Cores, Model, PlainServer
 from benchmarks.simulated.nodes import Node
 from benchmarks.simulated.world import MS, US, S, World, between, quantile_ms, shares
+from duetime.errors import Invalid, Refused
 from duetime.request import Terms
 
 DEADLINE = 100 * MS
@@ -239,6 +240,48 @@ def test_an_input_that_fails_everywhere_ejects_nobody(world):
     calls = offer(world, gateway, 100, 2)
     assert shares(calls)["failed"] == 1 and not any(link.health.ejections for link in links)
     assert sum(link.sent for link in links) == 2 * len(calls)
+
+
+def test_those_that_fail_or_are_refused_do_not_shut_the_door_on_others(world):
+    gateway, node = Node(world), large(world)
+    gateway.link_to(node, MS)
+
+    def picky(call, submit=node.submit):
+        if call.size == 2:
+            call.fail(Invalid("bad input"))
+        elif 0 < call.budget_ns < 20 * MS:
+            call.fail(Refused("too short"))
+        else:
+            submit(call)
+
+    node.submit = picky
+    bad = world.poisson(gateway.submit, 500, 0, 2 * S, DEADLINE, rows=2)
+    world.poisson(gateway.submit, 500, 0, 2 * S, 20 * MS)
+    patient = world.poisson(gateway.submit, 50, 0, 2 * S, 0)
+    assert (
+        shares(offer(world, gateway, 50, 2))["on_time"]
+        == shares(patient)["on_time"]
+        == shares(bad)["invalid"]
+        == 1
+    )
+
+
+def test_an_input_is_run_twice_at_most(world):
+    edge, centres = small(world), [large(world), large(world)]
+    for node in (edge, *centres):
+        node.model.raises = True
+    for centre in centres:
+        edge.link_to(centre, MS)
+    calls = offer(world, edge, 10, 1, 0)
+    assert sum(node.model.ran for node in (edge, *centres)) == 2 * len(calls)
+
+
+def test_a_backup_heeds_a_local_only_that_was_set_after_it_began(world):
+    edge = small(world)
+    edge.model.raises = True
+    link = edge.link_to(large(world), 30 * MS)
+    edge.router.may_leave = lambda: False
+    assert shares(offer(world, edge, 2, 1))["failed"] == 1 and not link.sent
 
 
 def test_patient_work_goes_to_the_centre_and_comes_home_when_that_freezes(world):

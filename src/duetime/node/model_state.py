@@ -90,7 +90,11 @@ class ModelState:
             last_stable=self.last_stable,
         )
         if self.unloaded or self.removed:
-            return replace(empty, absent_because="is unloaded; send it a load request", unloaded=True)
+            return replace(
+                empty,
+                absent_because="has been removed" if self.removed else "is unloaded; send it a load request",
+                unloaded=True,
+            )
         if self.stable is not None or self.attempt is not None:
             return replace(empty, serving=serving, incoming=incoming, stable=self.stable)
         return replace(empty, serving=serving, absent_because=f"did not load: {self.fault()}")

@@ -39,7 +39,7 @@ class Switchboard:
             for settings in network.upstreams
         ]
         self._counts, self._loaded = counts, loaded
-        self._maker = RouteMaker()
+        self._maker = RouteMaker(lambda name: bool(self._open_to(name)))
         self._targets: dict[tuple[str, str | None, Version | None], Target] = {}
         self._unknown_ns: dict[str, int] = {}
         catalog.on_change.append(self._forget)
@@ -218,7 +218,7 @@ class Switchboard:
     def _why_missing(self, name: str, pinned: str | None, missing: RequestError) -> RequestError:
         upstreams = self._open_to(name)
         if name in self.catalog.names() or not upstreams:
-            return missing
+            return type(missing)(str(missing))  # raised again, it would be in a cycle with the request's body
         if pinned and self._offers(name):
             served = ", ".join(self.versions(name)) or "none by name"
             return NotFound(f"model {name!r} has no version {quoted(pinned)}; its upstreams serve {served}")

@@ -9,7 +9,7 @@ from duetime.routing.router import Router
 from duetime.scheduling.work import NEVER, margin_ns
 from duetime.tensors import Tensors
 
-TIMER_SLACK_NS = 2_000_000  # an event loop's timers tick in milliseconds
+TIMER_LAG_NS = 2_000_000  # an event loop's timers tick in milliseconds
 
 
 class Sender(Protocol):
@@ -60,10 +60,10 @@ class Allowance:
     def leave_time_for_ladder(self, now_ns: int, router: Router) -> None:
         budget_ns = self._request.budget_ns
         if router.default is not None:
-            self.final_ns -= min(max(margin_ns(budget_ns), TIMER_SLACK_NS), budget_ns // 2)
+            self.final_ns -= min(max(margin_ns(budget_ns), TIMER_LAG_NS), budget_ns // 2)
         if router.fallback is not None and router.fallback.ready:
             run_ns = router.fallback.forecast(now_ns, self._request).own_ns
-            self._reserve_ns = min(margin_ns(budget_ns) + TIMER_SLACK_NS + 2 * run_ns, budget_ns // 2)
+            self._reserve_ns = min(margin_ns(budget_ns) + TIMER_LAG_NS + 2 * run_ns, budget_ns // 2)
 
     def option(self, now_ns: int, place: Place) -> Option:
         forecast, left_ns = place.taker.forecast(now_ns, self._request), self.final_ns - now_ns

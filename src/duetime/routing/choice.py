@@ -87,7 +87,11 @@ def choose(now_ns: int, options: Sequence[Option], need: Need, random: Callable[
         share, setbacks = health.share(now_ns), health.setbacks(now_ns)
         if option.place.role == LOCAL:
             local = option
-        elif setbacks > 0.5 and not need.urgent and random() < min(2 * setbacks - 1, MAX_SKIPPED):
+        elif (
+            setbacks > 0.5
+            and _would_fare_the_same(health, need)
+            and random() < min(2 * setbacks - 1, MAX_SKIPPED)
+        ):
             continue  # even refusing costs a full server something
         if not (share or takes_ejected):
             continue
@@ -100,6 +104,10 @@ def choose(now_ns: int, options: Sequence[Option], need: Need, random: Callable[
         return _earliest(_preferred(fitting, need), need, random)
     hopeful = [option for option in unfit if _hope_ns(option, need) <= option.left_ns]
     return local or min(hopeful, key=_rank, default=None)
+
+
+def _would_fare_the_same(health: Health, need: Need) -> bool:
+    return not need.urgent and 0 < need.budget_ns <= 2 * health.refused_budget_ns
 
 
 def _preferred(options: list[Option], need: Need) -> list[Option]:

@@ -2,17 +2,17 @@
 
 Rules:
 - It gets one backup at most: at once if its place fails or refuses, or when that place is overdue and the
-  hedging budget allows. The first answer wins, and an error waits for the other copy. Asking the local
-  scheduler is free, so that is never ruled out, and nor is moving a request that still waits there.
+  hedging budget allows. The first answer wins, and an error waits for the other copy. The local model is
+  still asked after two refusals, and moving a request that only waits there makes no copy.
 - When no place is left it goes down the ladder: the fallback, the default, an error. Bad input skips it.
 - An upstream may degrade it only if nothing better is left here.
 - An error from a model may be the input's fault. It counts against the place only if another then answers.
 """
 
-from duetime.errors import Failed, Invalid, Refused, RequestError, Unavailable
+from duetime.errors import Failed, Invalid, Refused, RequestError, TooLarge, Unavailable
 from duetime.request import Origin, Request, Terms
 from duetime.routing import reasons
-from duetime.routing.attempt import TIMER_SLACK_NS, Allowance, Attempt
+from duetime.routing.attempt import TIMER_LAG_NS, Allowance, Attempt
 from duetime.routing.choice import CENTRAL, LOCAL, LOCAL_BIAS, Need, Option, Place, choose, is_plainly_fit
 from duetime.routing.router import Router
 from duetime.scheduling.work import NEVER, expired, has_started, margin_ns
@@ -31,6 +31,7 @@ class Flight:
         "_hedge_ns",
         "_live",
         "_on_ladder",
+        "_refusals",
         "_request",
         "_router",
         "_suspect",
@@ -45,9 +46,9 @@ class Flight:
         self._terms: Terms | None = None
         self._live: list[Attempt] = []
         self._tried: list[Place] = []
-        self._copies = self._until_ns = 0
+        self._copies = self._refusals = self._until_ns = 0
         self._error: RequestError | None = None
-        self._suspect: tuple[Place, int] | None = None
+        self._suspect: tuple[Place, int, bool] | None = None
         self._on_ladder = False
         self._hedge_ns = self.wake_ns = NEVER
 
@@ -84,7 +85,7 @@ class Flight:
             if place.role != LOCAL and request.budget_ns:
                 router.hedging.record(attempt.expected_ns, router.clock_ns() - attempt.sent_ns)
             if self._suspect is not None and not (origin and origin.degraded):
-                self._suspect[0].health.failed(router.clock_ns(), self._suspect[1])
+                self._blame(*self._suspect)
         reason = attempt.reason
         request.origin = Origin(origin.place, reason, *origin[2:]) if origin else Origin(LOCAL, reason)
         request.rows = attempt.rows
@@ -99,12 +100,13 @@ class Flight:
         is_local = place is not None and place.role == LOCAL
         never_ran_here = is_local and isinstance(error, Refused | Unavailable)
         self._copies -= never_ran_here
+        self._refusals += not is_local and isinstance(error, Refused)
         if place is not None:  # the fallback's trouble is not what the caller asked about
             self._error = reasons.more_telling(self._error, error)
-            if isinstance(error, Failed):
-                self._suspect = (place, attempt.sent_ns)
+            if isinstance(error, Failed | Invalid | TooLarge):
+                self._suspect = (place, attempt.sent_ns, isinstance(error, Failed))
             elif not is_local:
-                place.health.refused(now_ns)
+                place.health.refused(now_ns, self._request.budget_ns)
         if is_local and isinstance(error, Invalid):
             self._give_up(error)
         elif self._live:
@@ -124,6 +126,13 @@ class Flight:
             self._last_rungs()
         else:
             self._go_down_ladder(now_ns)
+
+    def _blame(self, place: Place, sent_ns: int, has_failed: bool) -> None:
+        """One that only turned the input down may have limits of its own, and is not sick."""
+        now_ns = self._router.clock_ns()
+        place.health.refused(now_ns, self._request.budget_ns)
+        if has_failed:
+            place.health.failed(now_ns, sent_ns)
 
     def _consider_backup(self, now_ns: int) -> None:
         first, is_time = self._live[0], now_ns >= self._hedge_ns
@@ -147,7 +156,7 @@ class Flight:
         remaining_ns = attempt.taker.forecast(now_ns, attempt).ahead_ns
         is_slower, is_behind = remaining_ns > backup.total_ns, now_ns > attempt.sent_ns + attempt.expected_ns
         gap_ns = attempt.budget_ns // REVIEWS
-        is_last_chance = backup.total_ns + gap_ns + TIMER_SLACK_NS > backup.left_ns
+        is_last_chance = backup.total_ns + gap_ns + TIMER_LAG_NS > backup.left_ns
         if not has_started(attempt) and (is_slower or is_behind):
             self._drop_attempts()
             self._copies -= 1
@@ -167,8 +176,8 @@ class Flight:
 
     def _options(self, now_ns: int) -> list[Option]:
         router = self._router
-        places = [router.local] if router.local else []
-        if self._copies < MAX_COPIES:
+        places = [router.local] if router.local and self._copies - self._refusals < MAX_COPIES else []
+        if self._copies < MAX_COPIES and (not self._tried or router.may_leave()):
             places += [place for place in router.upstreams if place.is_open_to(self.terms())]
         untried = (place for place in places if place not in self._tried and place.taker.ready)
         return [self._allowance.option(now_ns, place) for place in untried]
@@ -206,7 +215,7 @@ class Flight:
         self._tried.append(place)
         self._copies += 1
         has_others = len(self._router.upstreams) > (self._router.local is None)
-        if budget_ns and has_others and not (self._live or reason == "bulk"):
+        if budget_ns and has_others and not (self._live or self._router.is_bulk(self._request)):
             hedging, is_local = self._router.hedging, place.role == LOCAL
             overdue_ns = (
                 max(option.forecast.ahead_ns, budget_ns // 4) if is_local else hedging.overdue_ns(total_ns)

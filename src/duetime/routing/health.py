@@ -18,10 +18,18 @@ _LONG_AGO_NS = -(2**62)
 
 
 class Health:
-    __slots__ = ("_ejection_ns", "_failures", "_returns_ns", "_setback_ns", "_setbacks", "ejections")
+    __slots__ = (
+        "_ejection_ns",
+        "_failures",
+        "_returns_ns",
+        "_setback_ns",
+        "_setbacks",
+        "ejections",
+        "refused_budget_ns",
+    )
 
     def __init__(self) -> None:
-        self.ejections = 0
+        self.ejections = self.refused_budget_ns = 0
         self._failures = self._ejection_ns = self._setback_ns = 0
         self._returns_ns = _LONG_AGO_NS
         self._setbacks = 0.0
@@ -41,14 +49,15 @@ class Health:
         self._failures = 0
         self._setbacks = self._setbacks * (1 - SETBACK_GAIN) if self._setbacks > 1e-3 else 0.0
 
-    def refused(self, now_ns: int) -> None:
+    def refused(self, now_ns: int, budget_ns: int) -> None:
+        """Or brought no answer in some other way."""
+        self.refused_budget_ns = budget_ns or self.refused_budget_ns
         before = self.setbacks(now_ns)
         self._setbacks, self._setback_ns = before + (1 - before) * SETBACK_GAIN, now_ns
 
     def failed(self, now_ns: int, sent_ns: int) -> None:
         if sent_ns < self._returns_ns:
             return  # it has been ejected for that already
-        self.refused(now_ns)
         self._failures += 1
         if self._failures >= FAILURES_TO_EJECT or (self._ejection_ns and self.share(now_ns) < 1):
             is_relapse = now_ns - self._returns_ns < FORGIVEN_AFTER_NS

@@ -5,7 +5,7 @@ Rules:
 - A node reports the work ahead. What we have sent that the report cannot have seen is added to that.
 - Another server's queue is unseen, so its time is fitted as a base plus a cost for each request in flight.
   That cost starts at nothing: a server may run any number at once, and only its replies can tell.
-- Silence is news. Once a reply is overdue, the forecast grows until one comes.
+- Silence is news. Once a reply is overdue, the forecast for requests as large grows until one comes.
 - Old bad news fades, so that a slow spell cannot keep an upstream unused for ever.
 """
 
@@ -82,7 +82,7 @@ class RemoteTimes:
         self.in_flight = 0
         self._round_trip = round_trip
         self._patient = 0  # of those in flight
-        self._quiet_since_ns = 0
+        self._unheard: Sent | None = None  # of those sent since it last spoke, the first of the smallest
         self._fits: dict[int, _Fit] = {}
         self._report: Backlog | None = None
         self._reported_ns = 0
@@ -98,8 +98,9 @@ class RemoteTimes:
         ahead_ns = CAUTION * slope_ns * self.in_flight
         if report is not None:
             ahead_ns += self.reported_ahead_ns(now_ns) + patient * self._patient * report.each_ns
+        if (unheard := self._unheard) is not None and unheard.size_class <= size.bit_length() + 1:
+            ahead_ns += 2 * max(now_ns - unheard.at_ns - own_ns - ahead_ns, 0)
         if self.in_flight > self._patient:
-            ahead_ns += 2 * max(now_ns - self._quiet_since_ns - own_ns - ahead_ns, 0)
             best_ns = own_ns + ahead_ns  # news is on its way, so there is no need to gamble for it
         # One nanosecond each, so that of two that look alike the emptier is taken.
         return Forecast(int(ahead_ns) + self.in_flight, int(own_ns), int(best_ns))
@@ -118,8 +119,8 @@ class RemoteTimes:
 
     def sent(self, now_ns: int, size: int, *, patient: bool) -> Sent:
         ticket = Sent(now_ns, size.bit_length(), self.in_flight, patient)
-        if self.in_flight == self._patient:
-            self._quiet_since_ns = now_ns
+        if not patient and (self._unheard is None or ticket.size_class < self._unheard.size_class):
+            self._unheard = ticket
         self.in_flight += 1
         self._patient += patient
         if self._report is not None and not patient:
@@ -127,12 +128,12 @@ class RemoteTimes:
             self._unseen_done_ns = max(self._unseen_done_ns, now_ns) + self._report.each_ns
         return ticket
 
-    def ended(self, now_ns: int, ticket: Sent, *, heard: bool) -> None:
+    def ended(self, ticket: Sent, *, heard: bool) -> None:
         """Call this once for each request sent."""
         self.in_flight -= 1
         self._patient -= ticket.patient
-        if heard:
-            self._quiet_since_ns = now_ns
+        if heard or ticket is self._unheard:
+            self._unheard = None
 
     def took(self, now_ns: int, ticket: Sent, waited_ns: int, *, queue_known: bool) -> None:
         """It was answered. `waited_ns` is the part that is known to have been spent in queues."""
@@ -141,6 +142,12 @@ class RemoteTimes:
             self._fits[ticket.size_class] = _Fit(now_ns, took_ns)
         else:
             fit.learn(now_ns, took_ns, 0 if queue_known else ticket.crowd, alone=not ticket.crowd)
+
+    def probed(self, now_ns: int, report: Backlog) -> None:
+        """A reply's report is the fresher. But if there has been none, a long run explains the silence."""
+        if not self.in_flight or now_ns - self._reported_ns > HALF_LIFE_NS:
+            self._unheard = None
+            self.reported(now_ns, report)
 
     def reported(self, now_ns: int, report: Backlog) -> None:
         self._report, self._reported_ns = report, now_ns

@@ -24,6 +24,8 @@ class Router:
     priority: int = 1
     """Of a request that names none."""
     is_bulk: Callable[[Request], bool] = lambda request: False
+    may_leave: Callable[[], bool] = lambda: True
+    """Asked before a backup, since a request can outlive the settings that it began with."""
     why_down: Callable[[], str] = lambda: "no place serves it"
     hedging: Hedging = field(default_factory=Hedging)
 

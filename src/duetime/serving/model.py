@@ -140,7 +140,8 @@ class ServedModel:
             times.decay(now_ns)
             self._costs_ns = times.median_ns(1), int(self.least_cost_ns())
             self._costs_until_ns = now_ns + COSTS_FRESH_NS
-        return Backlog(self._scheduler.ahead_ns(now_ns, self._workload), *self._costs_ns)
+        ahead_ns = max(self._scheduler.ahead_ns(now_ns, self._workload), self._workload.window_ns)
+        return Backlog(ahead_ns, *self._costs_ns)
 
     def least_cost_ns(self) -> float:
         """The run time of a request like the latest, in the best batch that the deadline would allow."""

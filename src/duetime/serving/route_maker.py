@@ -48,7 +48,9 @@ class Ladder(NamedTuple):
 
 
 class RouteMaker:
-    def __init__(self) -> None:
+    def __init__(self, may_leave: Callable[[str], bool]) -> None:
+        """`may_leave` says, by a model's name, whether its inputs may be forwarded at this moment."""
+        self._may_leave = may_leave
         self._alarms = alarms_on_the_loop()
         self._hedging: dict[str, Hedging] = {}
         self._warned: set[str] = set()
@@ -73,6 +75,7 @@ class RouteMaker:
             ladder.default,
             traffic.placement == "cheapest",
             settings.priority,
+            may_leave=lambda: self._may_leave(name),
             why_down=lambda: why_down(name, upstreams, caveats),
             hedging=self._hedging.setdefault(name, Hedging()),
         )

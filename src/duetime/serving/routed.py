@@ -71,7 +71,11 @@ class Routed:
         return min(backlogs, key=lambda each: each.ahead_ns + each.run_ns, default=Backlog(0, 0, 0))
 
     def submit(self, request: Request) -> None:
-        Flight(self.router, request).start()
+        try:
+            Flight(self.router, request).start()
+        except Exception:
+            self.cancel(request)  # the front end reports this, and the flight must not give a second outcome
+            raise
 
     def cancel(self, request: Request) -> None:
         if isinstance(request.place, Flight):

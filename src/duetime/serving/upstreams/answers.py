@@ -31,7 +31,7 @@ class Expected:
         return not self.version or version == self.version
 
     def rows(self, inputs: Tensors) -> int:
-        return len(next(iter(inputs.values()))) if self.signature.batch_axis and inputs else 1
+        return (next(iter(inputs.values())).shape or (1,))[0] if self.signature.batch_axis and inputs else 1
 
     def check(self, outputs: Tensors, named: Sequence[tuple[str, int]], asked_rows: int) -> Tensors:
         """The outputs that were asked for. Raises Failed."""

@@ -129,7 +129,7 @@ class _Sending(Parcel):
     def replied(self, reply: Reply) -> None:
         model, now_ns, headers = self.model, monotonic_ns(), reply.headers
         times = model.standing.times
-        times.ended(now_ns, self.ticket, heard=True)
+        times.ended(self.ticket, heard=True)
         if (backlog := read_load(headers)) is not None:
             times.reported(now_ns, backlog)
         if reply.status != 200:
@@ -150,7 +150,7 @@ class _Sending(Parcel):
 
     def lost(self, error: Exception) -> None:
         model, now_ns = self.model, monotonic_ns()
-        model.standing.times.ended(now_ns, self.ticket, heard=False)
+        model.standing.times.ended(self.ticket, heard=False)
         name = model.upstream.name
         if isinstance(error, TooLarge):  # like a model's error, it may be the input's fault or the server's
             self._fail(Failed(f"upstream {name!r}: {error}"))
@@ -161,8 +161,12 @@ class _Sending(Parcel):
             self._broke(now_ns, trouble_with(error))
         elif not self.was_sent:
             self._fail(Refused(f"upstream {name!r} had no connection free in time; retry, or allow longer"))
-        elif self.until_ns or self.request is not None:
+        elif self.until_ns:
             self._broke(now_ns, trouble_with(error))
+        elif (
+            self.request is not None
+        ):  # a busy node keeps patient work waiting, so this is no sign of sickness
+            self._fail(Unavailable(f"upstream {name!r} does not reply within its patient_timeout"))
         else:
             model.upstream.results[name, "cancelled"] += 1
 
@@ -214,6 +218,8 @@ class _Sending(Parcel):
 
     def _fail(self, error: RequestError) -> None:
         upstream, request = self.model.upstream, self.request
+        if self.resent and isinstance(error, Refused):  # a refusal promises that it never ran
+            error = Unavailable(f"upstream {upstream.name!r} dropped the request, and then refused it; retry")
         if self.was_sent:
             upstream.results[upstream.name, outcome_of(error)] += 1
         if request is not None:

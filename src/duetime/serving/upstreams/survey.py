@@ -65,7 +65,7 @@ def _read(reply: Reply, kind: type[T]) -> T | None:
 def _check(reply: Reply) -> Reply:
     if reply.status in (401, 403):
         raise Unfit(f"refuses our key (status {reply.status}); set its key_file, or DUETIME_UPSTREAM_KEY")
-    if reply.status >= 500 or 300 <= reply.status < 400:
+    if reply.status >= 500 or reply.status in (408, 429) or 300 <= reply.status < 400:
         raise Unfit(f"replies with status {reply.status}; check it, and its url")
     return reply
 

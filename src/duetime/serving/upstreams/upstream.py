@@ -178,8 +178,8 @@ class Upstream:
         for name, backlog in findings.backlogs.items():
             standing = self.standing(name)
             standing.ready = backlog is not None
-            if backlog is not None and not standing.times.in_flight:  # or a reply will bring a fresher one
-                standing.times.reported(now_ns, backlog)
+            if backlog is not None:
+                standing.times.probed(now_ns, backlog)
 
     def _come_up(self) -> None:
         now_ns = monotonic_ns()
