@@ -120,7 +120,7 @@ class Link:
         self._times.ended(ticket, heard=reply is not None)
         request.place = None
         if reply is None:
-            self.health.failed(now_ns, ticket.at_ns)
+            self.health.failed(now_ns, ticket.at_ns, by_silence=self._state() != "dead")
         else:
             self._heard_from(backlog)
         if reply is not None and reply.on_time:

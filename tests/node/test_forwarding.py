@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -14,7 +15,7 @@ from duetime.config.units import parse_duration
 from duetime.protocol.between_nodes import read_via
 from duetime.routing.hedging import FIRST_SAVINGS, SHARE
 from duetime.serving.upstreams.upstream import PROBE_GAP_S, PROBE_TIMEOUT_NS, TEND_GAP_S
-from tests.support.node import tensor, wait_for
+from tests.support.node import serving, tensor, wait_for
 from tests.support.upstreams import ask, named, route, scripted_node, table, upstream, view, who
 
 MODELS = [f"m{number}" for number in range(30)]
@@ -255,3 +256,38 @@ def test_patient_work_that_waits_too_long_ejects_nobody(tmp_path):
         replies = [ask(node) for _ in range(4)]
         assert all("patient_timeout" in reply.json["error"] for reply in replies)
         assert "ejected" not in node.stderr
+
+
+def test_an_ejection_for_errors_is_logged(gateway, a, model):
+    a.acts[model] = lambda asked: asked.fail(500, "failed", "out of memory")
+    wait_for(
+        lambda: who(ask(gateway, model)) == "b" and f"'a' is ejected for model '{model}'" in gateway.stderr
+    )
+    assert "out of memory" in gateway.stderr
+
+
+@pytest.mark.parametrize("version", ["HTTP/1.0", "HTTP/1.1"])
+def test_a_server_with_one_thread_and_no_metadata_is_of_use(version):
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = version
+
+        def reply(self, status, body=b"{}"):
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def do_GET(self):
+            self.reply(200 if self.path == "/v2/models/m/ready" else 501)
+
+        def do_POST(self):
+            inputs = json.loads(self.rfile.read(int(self.headers["Content-Length"]))).get("inputs")
+            self.reply(200 if inputs else 404, json.dumps({"outputs": inputs}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with serving("--upstream", f"127.0.0.1:{server.server_port}") as node:
+            assert wait_for(lambda: node.get("/v2/models/m/ready").status == 200)
+            assert node.infer("m", tensor("x", [[3] * 4]), deadline="20s").output("x").tolist() == [[3] * 4]
+            assert view(node, f"127.0.0.1:{server.server_port}")["connections"] <= 2
+        server.shutdown()

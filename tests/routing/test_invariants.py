@@ -1,5 +1,7 @@
 """Random fleets, faults and callers. The world checks that each request ends once, by its deadline."""
 
+from collections import Counter
+
 import pytest
 
 from benchmarks.simulated.machines import Cores, Model, PlainServer
@@ -37,7 +39,7 @@ def test_every_request_keeps_the_rules(seed):
                     far, random.randint(100, 40_000) * US, random.choice(["peer", "central"]), random.random()
                 )
                 link.submit = lambda attempt, submit=link.submit: (
-                    sent.append(attempt.sender),
+                    sent.append(attempt.inputs),
                     submit(attempt),
                 )
     for _ in range(8):
@@ -68,7 +70,7 @@ def test_every_request_keeps_the_rules(seed):
     world.run(400 * S)
 
     assert all(bool(call.outcome) == call.was_answered for call in gone)
-    assert max(map(sent.count, set(sent)), default=0) <= MAX_COPIES
+    assert max(Counter(map(id, sent)).values(), default=0) <= MAX_COPIES
     for call in world.calls:
         assert call.place is None
         if not call.terms().may_degrade:

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.simulated.fleets import END_NS, LOSS_NS, region_lost, stampede
 from benchmarks.simulated.machines import Cores, Model, PlainServer
 from benchmarks.simulated.nodes import Node
-from benchmarks.simulated.world import MS, US, S, World, between, quantile_ms, shares
+from benchmarks.simulated.world import MS, US, Call, S, World, between, quantile_ms, shares
 from duetime.errors import Invalid, Refused
 from duetime.request import Terms
 
@@ -61,6 +61,37 @@ def test_an_edge_with_room_hardly_notices_the_loss_of_the_centre(world, how):
     calls = offer(world, edge, 65, 10)
     assert shares(between(calls, 0, 5 * S))["central"] > 0.03
     assert shares(between(calls, 5 * S, 10 * S))["on_time"] >= 0.99
+
+
+@pytest.mark.parametrize("slow", ["edge", "centre"])
+@pytest.mark.parametrize("rate", [1, 5])
+def test_where_requests_are_few_a_place_that_has_gone_slow_is_tried_only_with_copies(world, slow, rate):
+    nodes = {"edge": small(world, (10 if slow == "edge" else 60) * MS), "centre": large(world)}
+    nodes["edge"].link_to(nodes["centre"], 30 * MS)
+    for second, slowdown in ((5, 16 if slow == "edge" else 40), (45, 1)):
+        world.at(second * S, lambda by=slowdown: setattr(nodes[slow].model, "slowdown", by))
+    for step in range(70 * rate):
+        world.at(
+            step * S // rate,
+            lambda: (
+                world.calls.append(Call(world, DEADLINE, Terms())),
+                nodes["edge"].submit(world.calls[-1]),
+            ),
+        )
+    world.run(75 * S)
+    own = [call for call in world.calls if not call.terms().via]
+    assert sum(not call.on_time for call in own) <= 2
+    assert shares(between(own, 60 * S, 70 * S))["local" if slow == "edge" else "central"] > 0.9
+
+
+def test_a_centre_that_keeps_freezing_is_used_whenever_it_is_well(world):
+    edge, centre = small(world), large(world)
+    edge.link_to(centre, 30 * MS)
+    for start_ns in range(0, 30 * S, 6 * S):
+        world.at(start_ns, lambda: setattr(centre, "state", "frozen"))
+        world.at(start_ns + 1500 * MS, lambda: setattr(centre, "state", "up"))
+    calls = offer(world, edge, 180, 30)
+    assert all(shares(between(calls, (s + 4) * S, (s + 5.8) * S))["on_time"] > 0.99 for s in range(0, 30, 6))
 
 
 def test_quick_refusals_do_not_attract_traffic(world):

@@ -92,6 +92,7 @@ class Rig:
         self.server = await asyncio.get_running_loop().create_server(lambda: End(self), "127.0.0.1", 0)
         address = parse_address(f"127.0.0.1:{self.server.sockets[0].getsockname()[1]}")
         pool = self.pool = WarmPool(address, warm, limit, self.faults.append)
+        pool.opens_ahead = True
         pool.may_follow, connect = may_follow, pool._connect
 
         def counted():  # a server cannot count those that its system refuses

@@ -5,8 +5,9 @@ Rules:
 - The earliest wins, or the cheapest with time to spare. The local model has a small head start.
 - Of the upstreams that could be the earliest, two are drawn and compared. Were every edge to take the best
   of the same stale reports, all would take the same one.
-- A place that has been refusing ranks as late, and one that is coming back gets only its share, unless
-  nothing else fits. An ejected one gets nothing, unless all are ejected and the request has no ladder.
+- A place that has been refusing ranks as late. One that is coming back gets only its share, and one in doubt
+  no work with a deadline, unless nothing else fits. An ejected one gets nothing, unless all are ejected and
+  the request has no ladder.
 - If nothing fits, the local scheduler has the last word. After that an idle upstream is tried if it was once
   quick enough, since only an answer can correct an estimate.
 """
@@ -37,6 +38,7 @@ class Place:
     """To the model: 2 if it is a gateway itself."""
     degrades: bool = False
     """Whether it has a fallback or a default of its own."""
+    title: str = "the local copy"
 
     def is_open_to(self, terms: Terms) -> bool:
         if self.role == LOCAL:
@@ -99,7 +101,8 @@ def choose(now_ns: int, options: Sequence[Option], need: Need, random: Callable[
         if option.total_ns + need.margin_ns > option.left_ns:
             unfit.append(option)
         else:
-            (keen if share == 1 or random() < share else shy).append(option)
+            is_doubted = health.in_doubt and need.budget_ns and not need.central
+            (keen if not is_doubted and (share == 1 or random() < share) else shy).append(option)
     if fitting := keen or shy:
         return _earliest(_preferred(fitting, need), need, random)
     hopeful = [option for option in unfit if _hope_ns(option, need) <= option.left_ns]

@@ -9,13 +9,14 @@ Rules:
 - An error from a model may be the input's fault. It counts against the place only if another then answers.
 """
 
-from duetime.errors import Failed, Invalid, Refused, RequestError, TooLarge, Unavailable
+from duetime.errors import Expired, Failed, Invalid, Refused, RequestError, TooLarge, Unavailable
 from duetime.request import Origin, Request, Terms
 from duetime.routing import reasons
 from duetime.routing.attempt import TIMER_LAG_NS, Allowance, Attempt
-from duetime.routing.choice import CENTRAL, LOCAL, LOCAL_BIAS, Need, Option, Place, choose, is_plainly_fit
+from duetime.routing.choice import LOCAL, LOCAL_BIAS, Option, Place, choose, is_plainly_fit
 from duetime.routing.router import Router
-from duetime.scheduling.work import NEVER, expired, has_started, margin_ns
+from duetime.routing.trial import try_one_in_doubt
+from duetime.scheduling.work import NEVER, expired, has_started
 from duetime.tensors import Tensors
 
 MAX_COPIES = 2
@@ -48,7 +49,7 @@ class Flight:
         self._tried: list[Place] = []
         self._copies = self._refusals = self._until_ns = 0
         self._error: RequestError | None = None
-        self._suspect: tuple[Place, int, bool] | None = None
+        self._suspect: tuple[Place, int, RequestError] | None = None
         self._on_ladder = False
         self._hedge_ns = self.wake_ns = NEVER
 
@@ -65,7 +66,10 @@ class Flight:
         router.hedging.earn()
         if request.budget_ns and router.has_ladder and self.terms().may_degrade:
             self._allowance.leave_time_for_ladder(now_ns, router)
-        if local and local.taker.ready and local.health.share(now_ns) == 1 and not router.is_bulk(request):
+        is_well = (
+            local and local.taker.ready and local.health.share(now_ns) == 1 and not local.health.in_doubt
+        )
+        if local and is_well and not router.is_bulk(request):
             option = self._allowance.option(now_ns, local)
             if option.total_ns < min(LOCAL_BIAS * request.budget_ns, option.left_ns):  # none could beat it
                 self._send(now_ns, option, reasons.by_placement(router))
@@ -82,10 +86,12 @@ class Flight:
         router, request, place, origin = self._router, self._request, attempt.to, attempt.origin
         if place is not None:
             place.health.answered()
+            if attempt.reason == "hedge":
+                self._doubt_those_at_work()
             if place.role != LOCAL and request.budget_ns:
                 router.hedging.record(attempt.expected_ns, router.clock_ns() - attempt.sent_ns)
             if self._suspect is not None and not (origin and origin.degraded):
-                self._blame(*self._suspect)
+                router.blame(*self._suspect, request.budget_ns)
         reason = attempt.reason
         request.origin = Origin(origin.place, reason, *origin[2:]) if origin else Origin(LOCAL, reason)
         request.rows = attempt.rows
@@ -104,9 +110,10 @@ class Flight:
         if place is not None:  # the fallback's trouble is not what the caller asked about
             self._error = reasons.more_telling(self._error, error)
             if isinstance(error, Failed | Invalid | TooLarge):
-                self._suspect = (place, attempt.sent_ns, isinstance(error, Failed))
+                self._suspect = (place, attempt.sent_ns, error)
             elif not is_local:
                 place.health.refused(now_ns, self._request.budget_ns)
+            place.health.in_doubt |= isinstance(error, Expired)
         if is_local and isinstance(error, Invalid):
             self._give_up(error)
         elif self._live:
@@ -120,6 +127,7 @@ class Flight:
         if now_ns < self._until_ns:
             self._consider_backup(now_ns)
             return
+        self._doubt_those_at_work()
         self._drop_attempts()
         self._error = reasons.more_telling(self._error, expired(self._router.name, self._request.budget_ns))
         if self._on_ladder:
@@ -127,12 +135,10 @@ class Flight:
         else:
             self._go_down_ladder(now_ns)
 
-    def _blame(self, place: Place, sent_ns: int, has_failed: bool) -> None:
-        """One that only turned the input down may have limits of its own, and is not sick."""
-        now_ns = self._router.clock_ns()
-        place.health.refused(now_ns, self._request.budget_ns)
-        if has_failed:
-            place.health.failed(now_ns, sent_ns)
+    def _doubt_those_at_work(self) -> None:
+        for attempt in self._live:
+            if attempt.to is not None:
+                attempt.to.health.in_doubt = True
 
     def _consider_backup(self, now_ns: int) -> None:
         first, is_time = self._live[0], now_ns >= self._hedge_ns
@@ -156,7 +162,7 @@ class Flight:
         remaining_ns = attempt.taker.forecast(now_ns, attempt).ahead_ns
         is_slower, is_behind = remaining_ns > backup.total_ns, now_ns > attempt.sent_ns + attempt.expected_ns
         gap_ns = attempt.budget_ns // REVIEWS
-        is_last_chance = backup.total_ns + gap_ns + TIMER_LAG_NS > backup.left_ns
+        is_last_chance = backup.total_ns + 2 * gap_ns + TIMER_LAG_NS > backup.left_ns
         if not has_started(attempt) and (is_slower or is_behind):
             self._drop_attempts()
             self._copies -= 1
@@ -183,21 +189,16 @@ class Flight:
         return [self._allowance.option(now_ns, place) for place in untried]
 
     def _choose(self, now_ns: int, options: list[Option]) -> Option | None:
-        router, request = self._router, self._request
         if len(options) == 1 and is_plainly_fit(now_ns, options[0]):
             return options[0]
-        is_heavy = not request.budget_ns or router.is_bulk(request)
-        central = is_heavy and not any(hop.role == CENTRAL for hop in self.terms().via)
-        urgent = 0 < request.priority < router.priority
-        desperate = not (self._tried or router.has_ladder)
-        need = Need(
-            request.budget_ns, margin_ns(request.budget_ns), central, router.cheapest, urgent, desperate
-        )
-        return choose(now_ns, [option for option in options if option.left_ns > 0], need, router.random)
+        need = self._router.need_of(self._request, self.terms(), is_first=not self._tried)
+        return choose(now_ns, [option for option in options if option.left_ns > 0], need, self._router.random)
 
     def _go_on(self, now_ns: int, reason: str) -> None:
         router, options = self._router, self._options(now_ns)
         if (option := self._choose(now_ns, options)) is not None:
+            if len(options) > 1 and self._may_spare_a_copy(option):
+                self._copies += try_one_in_doubt(now_ns, router, self._request, self.terms(), options)
             reason = reason or reasons.of_first_choice(now_ns, router, self._request, option, options)
             self._send(now_ns, option, reason, may_degrade=len(options) == 1 and not router.has_ladder)
             return
@@ -209,6 +210,11 @@ class Flight:
             why = "the request is local_only" if self.terms().local_only else router.why_down()
             self._error = Unavailable(f"model {router.name!r} cannot be served here now, and {why}")
         self._go_down_ladder(now_ns)
+
+    def _may_spare_a_copy(self, chosen: Option) -> bool:
+        request = self._request
+        is_first = not self._tried and not chosen.place.health.in_doubt
+        return is_first and request.budget_ns > 0 and not self._router.is_bulk(request)
 
     def _send(self, now_ns: int, option: Option, reason: str, *, may_degrade: bool = False) -> None:
         place, total_ns, budget_ns = option.place, option.total_ns, self._request.budget_ns

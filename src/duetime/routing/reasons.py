@@ -35,6 +35,6 @@ def of_first_choice(
     if router.local is None:
         return "no_copy"
     local = next((option for option in options if option.place is router.local), None)
-    if local is None or router.local.health.share(now_ns) < 1:
+    if local is None or router.local.health.share(now_ns) < 1 or router.local.health.in_doubt:
         return "down"
     return "busy" if local.forecast.ahead_ns else by_placement(router)

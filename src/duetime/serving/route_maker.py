@@ -76,6 +76,9 @@ class RouteMaker:
             traffic.placement == "cheapest",
             settings.priority,
             may_leave=lambda: self._may_leave(name),
+            on_ejection=lambda place, error: log.warning(
+                "%s is ejected for model %r: %s", place.title, name, error
+            ),
             why_down=lambda: why_down(name, upstreams, caveats),
             hedging=self._hedging.setdefault(name, Hedging()),
         )

@@ -2,7 +2,7 @@
 or timer for each request.
 
 Rules:
-- Spare connections are opened ahead of need, since a handshake costs one or two round trips.
+- With `opens_ahead`, spare connections are opened before they are needed.
 - When a burst outruns them, a request may follow another on its connection, if the server is known to work
   on both at once. Replies keep their order, so it follows only one that is due no later.
 - Patient requests wait behind the others for a connection, and never take the last quarter of them.
@@ -39,7 +39,7 @@ class WarmPool:
     def __init__(
         self, address: Address, warm: int, limit: int, unreachable: Callable[[OSError], None]
     ) -> None:
-        self.may_follow = False
+        self.may_follow = self.opens_ahead = False
         self._address, self._unreachable = address, unreachable
         self._warm, self._limit, self._patient_limit = min(warm, limit), limit, max(limit * 3 // 4, 1)
         self._loop = asyncio.get_running_loop()
@@ -73,7 +73,7 @@ class WarmPool:
             self._write(leader, parcel)
         else:
             line.append(parcel)
-        self._open(self._sendable() + len(self._busy) // 2)
+        self._open(self._sendable() + len(self._busy) // 2 * self.opens_ahead)
 
     def probe(self, parcel: Parcel) -> None:
         """It takes the oldest idle connection, so that in turn each is tested and kept alive."""
@@ -103,7 +103,7 @@ class WarmPool:
             self._peak, self._peak_ns = self._peak // 2, now_ns
         while self._idle and self.connections > max(self._warm, self._peak * 3 // 2 + 1):
             self._end(self._idle.popleft())
-        self._open(max(self._sendable(), keep_warm * (self._warm - len(self._busy))))
+        self._open(max(self._sendable(), keep_warm * self.opens_ahead * (self._warm - len(self._busy))))
 
     def flush(self) -> None:
         """Close the idle connections. After an outage they may lead nowhere, and would not say so."""

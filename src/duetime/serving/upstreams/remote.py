@@ -67,7 +67,14 @@ class RemoteModel:
         upstream, offer = self.upstream, self.errand.offer
         settings, node = upstream.settings, upstream.survey.node if upstream.survey else ""
         return Place(
-            settings.role, self, self.standing.health, settings.price, node, offer.hops, offer.degrades
+            settings.role,
+            self,
+            self.standing.health,
+            settings.price,
+            node,
+            offer.hops,
+            offer.degrades,
+            f"upstream {upstream.name!r}",
         )
 
     def forecast(self, now_ns: int, request: Request) -> Forecast:
@@ -162,7 +169,7 @@ class _Sending(Parcel):
         elif not self.was_sent:
             self._fail(Refused(f"upstream {name!r} had no connection free in time; retry, or allow longer"))
         elif self.until_ns:
-            self._broke(now_ns, trouble_with(error))
+            self._broke(now_ns, trouble_with(error), by_silence=True)
         elif (
             self.request is not None
         ):  # a busy node keeps patient work waiting, so this is no sign of sickness
@@ -207,12 +214,10 @@ class _Sending(Parcel):
         else:
             self._broke(now_ns, f"cannot serve it: {error}")
 
-    def _broke(self, now_ns: int, problem: str) -> None:
+    def _broke(self, now_ns: int, problem: str, *, by_silence: bool = False) -> None:
         model = self.model
         health, name = model.standing.health, model.upstream.name
-        before = health.ejections
-        health.failed(now_ns, self.ticket.at_ns)
-        if health.ejections != before and model.upstream.problem is None:
+        if health.failed(now_ns, self.ticket.at_ns, by_silence=by_silence) and model.upstream.problem is None:
             log.warning("upstream %r is ejected for model %r: it %s", name, model.errand.offer.name, problem)
         self._fail(Unavailable(f"upstream {name!r} {problem}"))
 

@@ -18,8 +18,9 @@ MAX_OFFERS = 8192
 MAX_FOREIGN_MODELS = 512
 MAX_FOREIGN_VERSIONS = 32
 FRESH_NS = 5 * 10**9  # another server is asked about each model this often
-AT_ONCE = 4
 MAX_STALE_AT_ONCE = 16
+
+_LIVE = "/v2/health/live"
 
 T = TypeVar("T")
 Ask = Callable[..., Awaitable[Reply]]
@@ -62,17 +63,21 @@ def _read(reply: Reply, kind: type[T]) -> T | None:
     return None
 
 
-def _check(reply: Reply) -> Reply:
+def _check(reply: Reply, path: str) -> Reply:
     if reply.status in (401, 403):
         raise Unfit(f"refuses our key (status {reply.status}); set its key_file, or DUETIME_UPSTREAM_KEY")
-    if reply.status >= 500 or reply.status in (408, 429) or 300 <= reply.status < 400:
-        raise Unfit(f"replies with status {reply.status}; check it, and its url")
+    if (
+        (reply.status >= 500 and reply.status != 501)
+        or reply.status in (408, 429)
+        or 300 <= reply.status < 400
+    ):
+        raise Unfit(f"replies with status {reply.status} to {path}; check it, and its url")
     return reply
 
 
 async def identify(ask: Ask) -> "NodeSurvey | ForeignSurvey":
-    server = _read(_check(await ask("/v2")), _Server) or _Server()
-    if server.name == "duetime" and _check(await ask(OFFERS_PATH)).status == 200:
+    server = _read(_check(await ask("/v2"), "/v2"), _Server) or _Server()
+    if server.name == "duetime" and _check(await ask(OFFERS_PATH), OFFERS_PATH).status == 200:
         return NodeSurvey(ask, server.extensions or [])
     return ForeignSurvey(ask, server.extensions or [])
 
@@ -86,9 +91,10 @@ class NodeSurvey:
         self._listed: list[Offer] = []
         self._offers: dict[str, tuple[Offer, ...]] = {}
 
-    async def look(self, wanted: Collection[str], doubted: Collection[str]) -> Findings:
+    async def look(self, wanted: Collection[str], doubted: Collection[str], at_once: int) -> Findings:
         reply = _check(
-            await self._ask(OFFERS_PATH, lines=b"Duetime-Edition: %b\r\n" % self._edition.encode())
+            await self._ask(OFFERS_PATH, lines=b"Duetime-Edition: %b\r\n" % self._edition.encode()),
+            OFFERS_PATH,
         )
         try:
             found = msgspec.json.decode(reply.body, type=Offers)
@@ -120,8 +126,8 @@ class ForeignSurvey:
         self._listed: dict[str, list[str]] = {}
         self._listed_ns: int | None = None
 
-    async def look(self, wanted: Collection[str], doubted: Collection[str]) -> Findings:
-        _check(await self._ask("/v2/health/live"))
+    async def look(self, wanted: Collection[str], doubted: Collection[str], at_once: int) -> Findings:
+        _check(await self._ask(_LIVE), _LIVE)
         now_ns = monotonic_ns()
         if doubted or self._listed_ns is None or now_ns - self._listed_ns > FRESH_NS:
             self._listed, self._listed_ns = await self._list(), now_ns
@@ -132,8 +138,8 @@ class ForeignSurvey:
         )
         due = [name for name in names if name not in asked_ns or name in doubted] + stale[:MAX_STALE_AT_ONCE]
         offers = {name: each for name, each in self._offers.items() if name in asked_ns}
-        for start in range(0, len(due), AT_ONCE):
-            some = due[start : start + AT_ONCE]
+        for start in range(0, len(due), at_once):
+            some = due[start : start + at_once]
             for name, found in zip(some, await asyncio.gather(*map(self._describe, some)), strict=True):
                 asked_ns[name], offers[name] = now_ns, found
         if (offers := {name: each for name, each in offers.items() if each}) != self._offers:
@@ -153,10 +159,11 @@ class ForeignSurvey:
         path = f"/v2/models/{quote(name, safe='')}"
         reply = await self._ask(path)
         if reply.status == 401:  # some guard only their models
-            _check(reply)
-        if (metadata := _read(reply, _Metadata)) is None:
+            _check(reply, path)
+        metadata, ready = _read(reply, _Metadata), await self._ask(f"{path}/ready")
+        if metadata is None and ready.status != 200:
             return ()
-        ready = await self._ask(f"{path}/ready")
+        metadata = metadata or _Metadata()  # it says nothing of the model but that it is ready
         said: dict[str, Any] = _read(ready, dict) or {}
         if ready.status not in (200, 404) or said.get("ready") is False:
             return ()

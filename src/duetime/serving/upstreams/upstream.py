@@ -37,11 +37,14 @@ PROBE_TIMEOUT_NS = 2 * 10**9  # beyond four round trips
 TEND_GAP_S = 0.25
 FAR_NS = 2_000_000  # nearer than this, a new connection is as quick as following another request
 MAX_DOUBTED = 64
+AT_ONCE = 4  # questions to a distant server
 MAX_LOGGED = 8  # different problems, in one outage
 
 
 def address_of(settings: UpstreamSettings) -> Address:
     try:
+        if settings.url.rstrip("/").endswith("/v2") and not settings.url.startswith("unix:"):
+            raise ValueError("its url should end before /v2")
         return parse_address(settings.url, settings.ca)
     except ValueError as error:
         raise SetupError(f"upstream {settings.name!r}: {error}") from None
@@ -160,11 +163,16 @@ class Upstream:
         doubted, self._doubted = self._doubted, set()
         # Something else may be listening there after an outage.
         survey = self.survey if self.survey and self.problem is None else await identify(self._ask)
-        node = survey.node
-        findings = await survey.look([name for name in self._wanted() if self.may_serve(name)], doubted)
+        node, is_far = survey.node, self.round_trip.ns > FAR_NS
+        at_once = AT_ONCE if is_far else 1
+        findings = await survey.look(
+            [name for name in self._wanted() if self.may_serve(name)], doubted, at_once
+        )
         is_news = self.problem is not None or findings.offers is not self.offers or survey.node != node
         self.survey, self.offers = survey, findings.offers
-        self.pool.may_follow = bool(survey.node) and self.round_trip.ns > FAR_NS
+        self.pool.may_follow = bool(survey.node) and is_far
+        # An idle connection blocks a server that has one thread, so spares are kept only where they pay.
+        self.pool.opens_ahead = bool(survey.node or is_far or self.address.tls)
         self._take_backlogs(findings)
         if self.problem is not None:
             self._come_up()
