@@ -43,6 +43,17 @@ class Unsupported(RequestError):
     code = "unsupported"
 
 
+class Blocked(RequestError):
+    """A pipeline's check said no."""
+
+    code = "blocked"
+
+    def __init__(self, message: str, reason: str | None = None) -> None:
+        super().__init__(message)
+        self.reason = reason
+        """The check's own code for why, if it gave one."""
+
+
 class Refused(RequestError):
     """It cannot finish in time, or the queue is full. It never ran, so a retry is safe."""
 
@@ -64,9 +75,15 @@ class Unavailable(RequestError):
 
 
 class Failed(RequestError):
-    """The model raised."""
+    """The model, or a pipeline's stage, raised."""
 
     code = "failed"
+
+
+def needs_extra(what: str, extra: str) -> SetupError:
+    return SetupError(
+        f'{what} needs the {extra} extra, duetime[{extra}]; in a checkout, run: pip install ".[{extra}]"'
+    )
 
 
 def quoted(text: str | bytes, limit: int = 80) -> str:

@@ -103,6 +103,8 @@ def known_keys(table: object, known: Iterable[str], where: str) -> dict[str, Any
 
 
 def _suggestion(key: str, names: list[str]) -> str:
+    if key in ("password", "token") and f"{key}_env" in names:
+        return f"a secret does not belong in this file; name its environment variable in {key}_env"
     if homes := [title for title, keys in ALL_TABLES.items() if key in keys]:
         return f"it belongs under {' or '.join(homes)}"
     if key in ("key", "api_key", "token") and "key_env" in names:
@@ -117,6 +119,11 @@ def read_table(table: object, keys: Keys, where: str) -> dict[str, Any]:
     return dict(
         read_key(keys, key, value, f"{where} {key}") for key, value in known_keys(table, keys, where).items()
     )
+
+
+def require(fields: dict[str, Any], keys: Keys, required: Iterable[str], where: str) -> None:
+    if absent := [key for key in required if keys[key][0] not in fields]:
+        raise SetupError(f"{where} needs {' and '.join(absent)}")
 
 
 def read_key(keys: Keys, key: str, value: object, where: str) -> tuple[str, Any]:

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from duetime.config.keys import (
     read_key,
     read_table,
 )
+from duetime.config.pipelines import read_pipelines
 from duetime.config.settings import ModelSettings, Network, NodeSettings, ServerSettings, Source
 from duetime.config.text_files import read_text
 from duetime.config.upstreams import read_upstreams
@@ -30,25 +32,26 @@ else:
 
 KEY_VARIABLES = {"api_keys": "DUETIME_API_KEY", "admin_keys": "DUETIME_ADMIN_KEY"}
 
-_TABLES = ("server", "defaults", "models", "upstreams")
+_TABLES = ("server", "defaults", "models", "pipelines", "upstreams")
 
 
 def load_settings(models: Sequence[str], config: Path | None, **flags: object) -> NodeSettings:
     """`flags` are named as the file's keys are. One that is None was not given."""
     tables = known_keys(_read_toml(config), _TABLES, str(config)) if config else {}
     base = config.parent if config else Path()
+    locate = partial(_expanded, base)
     server = read_table(tables.get("server", {}), SERVER_KEYS, f"{config}: [server]")
     defaults = read_table(tables.get("defaults", {}), DEFAULT_KEYS, f"{config}: [defaults]")
     server = _with_paths(server, base)
     server |= _with_paths(_read_flags(flags, SERVER_KEYS), Path())
     defaults |= _read_flags(flags, DEFAULT_KEYS)
-    upstreams = read_upstreams(tables.get("upstreams", []), config, flags, lambda path: _expanded(base, path))
+    upstreams = read_upstreams(tables.get("upstreams", []), config, flags, locate)
     named = _read_models(tables.get("models", {}), defaults, config, bool(upstreams)) if config else []
     sources = [each for each in named if each.location] + [_source(location, defaults) for location in models]
     remote = {each.name or "": each.layered({}, {}) for each in named if not each.location}
-    return NodeSettings(
-        _server(server), sources, Network(upstreams, _source("", defaults).layered({}, {}), remote)
-    )
+    network = Network(upstreams, _source("", defaults).layered({}, {}), remote)
+    pipelines = read_pipelines(tables.get("pipelines", {}), defaults, config, locate)
+    return NodeSettings(_server(server), sources, network, pipelines)
 
 
 def read_model_file(path: Path) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from duetime.config.pipeline_settings import PipelineSettings
 from duetime.errors import SetupError
 
 SECOND_NS = 10**9
@@ -144,3 +145,4 @@ class NodeSettings:
     server: ServerSettings
     sources: list[Source]
     network: Network
+    pipelines: tuple[PipelineSettings, ...] = ()

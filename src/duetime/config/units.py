@@ -25,6 +25,11 @@ def parse_duration(text: str) -> int:
     return duration_ns
 
 
+def parse_age(text: str) -> int:
+    """Unlike a time to wait, it may run to days."""
+    return _parse(text, _NS | {"d": MAX_DURATION_NS}, "a duration with a unit, such as 30s, 15m or 7d")
+
+
 def parse_deadline(text: str) -> int:
     """A budget in nanoseconds, or 0 for `none`."""
     if text.strip().lower() == "none":

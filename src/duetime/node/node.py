@@ -12,7 +12,7 @@ import uvloop
 from duetime.config.load import KEY_VARIABLES
 from duetime.config.settings import NodeSettings, ServerSettings, UpstreamSettings
 from duetime.config.upstreams import KEY_VARIABLE
-from duetime.errors import SetupError
+from duetime.errors import SetupError, needs_extra
 from duetime.node.banner import describe_upstream, listening_on
 from duetime.node.logs import announce
 from duetime.node.manager import Manager
@@ -36,9 +36,7 @@ def serve(settings: NodeSettings) -> None:
     for variable in (*KEY_VARIABLES.values(), KEY_VARIABLE, *(each.key_variable or "" for each in upstreams)):
         os.environ.pop(variable, None)  # models have no need of them
     if server.grpc_port is not None and find_spec("grpc") is None:
-        raise SetupError(
-            'gRPC needs the grpc extra, duetime[grpc]; in a checkout, run: pip install ".[grpc]"'
-        )
+        raise needs_extra("gRPC", "grpc")
     server_context(server)
     traces = check_tracing(server)
     for upstream in upstreams:

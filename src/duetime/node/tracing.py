@@ -20,7 +20,7 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 
 from duetime.config.settings import SECOND_NS, ServerSettings
-from duetime.errors import SetupError, one_line, quoted
+from duetime.errors import SetupError, needs_extra, one_line, quoted
 from duetime.request import Origin
 from duetime.routing.choice import CENTRAL, PEER
 
@@ -76,10 +76,10 @@ def check_tracing(settings: ServerSettings) -> bool:
         for name in _DISTRIBUTIONS:
             importlib.metadata.distribution(name)
     except importlib.metadata.PackageNotFoundError:
-        message = f'{source} needs the otel extra, duetime[otel]; in a checkout, run: pip install ".[otel]"'
+        error = needs_extra(source, "otel")
         if settings.otlp_endpoint:
-            raise SetupError(message) from None
-        log.warning("tracing is off: %s", message)  # a cluster may set the variable for every program
+            raise error from None
+        log.warning("tracing is off: %s", error)  # a cluster may set the variable for every program
         return False
     if not _is_http_url(url):
         raise SetupError(

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from duetime.errors import SetupError, one_line
+from duetime.errors import SetupError, needs_extra, one_line
 from duetime.runtimes.onnx_graph import OnnxFile
 
 SCHEME = "hf://"
@@ -26,9 +26,7 @@ def parse(location: str) -> Address:
     if match is None or ".." in location.split("/"):
         raise SetupError(f"{location}: expected hf://OWNER/REPO/FILE, where FILE ends in .onnx")
     if find_spec("huggingface_hub") is None:
-        raise SetupError(
-            f'{location} needs the hf extra, duetime[hf]; in a checkout, run: pip install ".[hf]"'
-        )
+        raise needs_extra(location, "hf")
     return Address(*match.groups())
 
 

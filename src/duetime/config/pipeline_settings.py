@@ -1,0 +1,173 @@
+"""What a pipeline can be told, with the defaults. `pipelines.py` and `stores.py` read these from the file."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+
+class ValueType(NamedTuple):
+    datatype: str
+    shape: tuple[int, ...] = (-1,)
+    """The first axis counts rows."""
+
+
+@dataclass(frozen=True)
+class RedisSettings:
+    urls: tuple[str, ...]
+    """The server; or else the sentinels, or some nodes of the cluster."""
+    format: Literal["hash", "json", "vector"] = "hash"
+    sentinel: str | None = None
+    """The name under which the sentinels know the primary."""
+    cluster: bool = False
+    username: str | None = None
+    password: str = field(default="", repr=False)
+    sentinel_password: str = field(default="", repr=False)
+    ca: Path | None = None
+    client_cert: Path | None = None
+    client_key: Path | None = None
+
+
+@dataclass(frozen=True)
+class SqliteSettings:
+    path: Path
+    table: str
+    key_column: str | None = None
+    """By default, the table's primary key."""
+
+
+@dataclass(frozen=True)
+class FeastSettings:
+    url: str
+    entities: tuple[str, ...]
+    """The join keys, in the order of a lookup key's parts."""
+    references: tuple[str, ...]
+    """Each field as VIEW:FEATURE."""
+    token: str = field(default="", repr=False)
+    ca: Path | None = None
+
+
+@dataclass(frozen=True)
+class CacheSettings:
+    size: int = 64 * 2**20
+    ttl_ns: int = 0
+    """For this long, a row is served without asking the store."""
+    stale_ns: int = 0
+    """For this long after that, it is served as degraded if the store gives no answer."""
+
+
+@dataclass(frozen=True)
+class FeatureSettings:
+    store: RedisSettings | SqliteSettings | FeastSettings
+    key_values: tuple[str, ...]
+    """The values that make up the key."""
+    key_texts: tuple[str, ...] | None
+    """The text before, between and after them. With None they stay apart, as a tuple."""
+    fields: dict[str, ValueType]
+    missing: dict[str, Any] = field(default_factory=dict)
+    timestamp: str | None = None
+    max_age_ns: int = 0
+    cache: CacheSettings | None = None
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    model: str
+    version: str | None = None
+    inputs: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The values for each of the model's inputs. One that is not listed takes the value of its own name."""
+    outputs: dict[str, str] | None = None
+    """For each value that the stage makes, an output, or a column such as `probabilities[1]`."""
+
+
+@dataclass(frozen=True)
+class FunctionSettings:
+    path: Path
+    name: str
+    source: bytes = field(repr=False)
+    """Read once, so that every runner has the same whatever becomes of the file."""
+    inputs: tuple[str, ...] | None = None
+    """By default, the pipeline's inputs and all that earlier stages make."""
+    outputs: dict[str, ValueType] | None = None
+    """None for a check."""
+    runners: int = 8
+    """The most processes."""
+    run_timeout_ns: int = 10**9
+    """A call goes on for this long after its last request has given up, and is then killed."""
+
+
+@dataclass(frozen=True)
+class ImageSettings:
+    input: str
+    output: str = "pixels"
+    size: tuple[int, int] = (224, 224)
+    """Width and height."""
+    fit: Literal["crop", "stretch"] = "crop"
+    crop_share: float = 1
+    """Of the largest centred part that has the right proportions."""
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
+    channels: Literal["rgb", "bgr", "grey"] = "rgb"
+    layout: Literal["chw", "hwc"] = "chw"
+    datatype: Literal["FP32", "FP16", "UINT8"] = "FP32"
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    """For each channel or for all, on a scale of 0 to 1."""
+    max_pixels: int = 25_000_000
+
+
+@dataclass(frozen=True)
+class TextSettings:
+    input: str
+    tokenizer: str
+    """A tokenizer.json, its folder, or hf://OWNER/REPO[@REVISION][/FILE]."""
+    pair: str | None = None
+    prefix: str = ""
+    """Of the names of the values that it makes."""
+    max_length: int = 512
+    pad_to_multiple: int = 1
+    max_text: int = 64 * 2**10
+
+
+@dataclass(frozen=True)
+class TopKSettings:
+    input: str
+    k: int = 5
+    labels: tuple[str, ...] | Path = ()
+    softmax: bool = False
+    prefix: str = ""
+
+
+Work = FeatureSettings | ModelCall | FunctionSettings | ImageSettings | TextSettings | TopKSettings
+
+
+@dataclass(frozen=True)
+class StageSettings:
+    name: str
+    kind: str
+    """The key that says what it does, such as `redis` or `check`."""
+    budget_ns: int
+    work: Work
+    default: dict[str, Any] = field(default_factory=dict)
+    after: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class PipelineSettings:
+    name: str
+    budget_ns: int
+    inputs: dict[str, ValueType]
+    outputs: tuple[str, ...]
+    stages: tuple[StageSettings, ...]
+    network_ns: int = 0
+    buffer_ns: int = 0
+    priority: int = 0
+    """0 leaves it to each model."""
+    local_only: bool = False
+    max_queue: int = 4096
+    max_rows: int = 1024
+    secrets: tuple[str, ...] = ()
+    """The environment variables that its stages' passwords were read from."""
+
+
+def place_of(pipeline: str, stage: str) -> str:
+    """How messages point at a stage."""
+    return f"pipeline {pipeline!r}, stage {stage!r}"

@@ -1,0 +1,158 @@
+"""The `[pipelines.NAME]` tables. What depends on a model's tensors is checked once that has loaded."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from duetime.config import value_types, values
+from duetime.config.built_in_stages import read_image, read_text_stage, read_top_k
+from duetime.config.keys import DEFAULT_KEYS, Keys, read_table, require
+from duetime.config.pipeline_settings import (
+    FunctionSettings,
+    ModelCall,
+    PipelineSettings,
+    StageSettings,
+    Work,
+    place_of,
+)
+from duetime.config.stores import FEATURE_KEYS, STORE_KEYS, read_features
+from duetime.config.units import parse_duration
+from duetime.errors import SetupError, quoted
+
+MAX_STAGES = 64
+MAX_SOURCE = 16 * 2**20
+TIMING_NAMES = ("queue", "run", "network")  # Server-Timing has these already
+
+Locate = Callable[[str], Path]
+
+
+def _same(value: object) -> object:
+    return value
+
+
+_DURATION = values.with_unit(parse_duration)
+_RESERVE_KEYS: Keys = {
+    "network": ("network_ns", values.with_unit(parse_duration, zero_allowed=True)),
+    "buffer": ("buffer_ns", values.with_unit(parse_duration, zero_allowed=True)),
+}
+_PIPELINE_KEYS: Keys = {
+    "deadline": ("budget_ns", _DURATION),
+    "reserve": ("reserve", _same),
+    "inputs": ("inputs", value_types.typed_names),
+    "outputs": ("outputs", value_types.names),
+    "stages": ("stages", _same),
+    "max_rows": ("max_rows", values.whole(1, 2**16)),
+    **{key: DEFAULT_KEYS[key] for key in ("priority", "local_only", "max_queue")},
+}
+_EVERY_STAGE: Keys = {
+    "name": ("name", value_types.token),
+    "budget": ("budget_ns", _DURATION),
+    "after": ("after", value_types.names),
+    "default": ("default", values.outputs),
+}
+_FUNCTION_KEYS: Keys = {
+    "inputs": ("inputs", value_types.names),
+    "runners": ("runners", values.whole(1, 256)),
+    "run_timeout": ("run_timeout_ns", _DURATION),
+}
+_BUILT_IN: dict[str, Callable[[object, str, Locate], Work]] = {
+    "image": read_image,
+    "text": read_text_stage,
+    "top_k": read_top_k,
+}
+_KINDS: dict[str, Keys] = {
+    **dict.fromkeys(STORE_KEYS, FEATURE_KEYS),
+    "model": {
+        "version": ("version", values.version),
+        "inputs": ("inputs", value_types.table(values.names, '{ input = ["amount", "spend_1d"] }')),
+        "outputs": ("outputs", value_types.table(values.text, '{ risk = "probabilities[1]" }')),
+    },
+    "check": _FUNCTION_KEYS,
+    "python": {**_FUNCTION_KEYS, "outputs": ("outputs", value_types.typed_names)},
+    **{kind: {} for kind in _BUILT_IN},
+}
+
+
+def read_pipelines(
+    tables: object, defaults: dict[str, Any], config: Path | None, locate: Locate
+) -> tuple[PipelineSettings, ...]:
+    """`defaults` are the fields of `[defaults]` and the flags. `locate` takes a path as the file has it."""
+    if not isinstance(tables, dict):
+        raise SetupError(f"{config}: write each pipeline as a table, [pipelines.NAME]")
+    try:
+        return tuple(_pipeline(name, table, defaults, locate) for name, table in tables.items())
+    except SetupError as error:
+        raise SetupError(f"{config}: {error}") from None
+
+
+def _pipeline(name: str, table: object, defaults: dict[str, Any], locate: Locate) -> PipelineSettings:
+    if not name or not name.isprintable():
+        raise SetupError(f"{quoted(name)} cannot be a pipeline's name")
+    where = f"[pipelines.{name}]"
+    inherited = {field: defaults[field] for field in ("budget_ns", "max_queue") if defaults.get(field)}
+    fields = inherited | read_table(table, _PIPELINE_KEYS, where)
+    require(fields, _PIPELINE_KEYS, ["deadline", "inputs", "outputs"], where)
+    fields |= read_table(fields.pop("reserve", {}), _RESERVE_KEYS, f"{where} reserve")
+    tables = fields.pop("stages", None)
+    if not (isinstance(tables, list) and 0 < len(tables) <= MAX_STAGES):
+        raise SetupError(f"{where} needs 1 to {MAX_STAGES} stages, each as [[pipelines.{name}.stages]]")
+    secrets: list[str] = []
+    stages: dict[str, StageSettings] = {}
+    for number, each in enumerate(tables, 1):
+        stage = _stage(name, number, each, locate, secrets)
+        if stage.name in stages or stage.name in TIMING_NAMES:
+            taken = "another stage" if stage.name in stages else "a part of Server-Timing"
+            raise SetupError(f"{place_of(name, stage.name)}: {taken} has that name; choose another")
+        if unknown := next((other for other in stage.after if other not in stages), None):
+            raise SetupError(f"{place_of(name, stage.name)}: after: no stage before it is named {unknown!r}")
+        stages[stage.name] = stage
+    return PipelineSettings(name, stages=tuple(stages.values()), secrets=tuple(secrets), **fields)
+
+
+def _stage(pipeline: str, number: int, table: object, locate: Locate, secrets: list[str]) -> StageSettings:
+    written = table if isinstance(table, dict) else {}
+    spelled = {key.lower().replace("-", "_"): value for key, value in written.items()}
+    name = spelled.get("name")
+    where = (
+        place_of(pipeline, name[:64]) if isinstance(name, str) else f"pipeline {pipeline!r}, stage {number}"
+    )
+    kinds = [kind for kind in _KINDS if kind in spelled]
+    if len(kinds) != 1:
+        every_key = [*_EVERY_STAGE, *_KINDS, *(key for keys in _KINDS.values() for key in keys)]
+        read_table(table, {key: (key, _same) for key in every_key}, where)  # a misspelling is the likeliest
+        given = f", not {' and '.join(kinds)}" if kinds else ""
+        raise SetupError(f"{where} needs exactly one of {', '.join(_KINDS)}{given}")
+    kind = kinds[0]
+    keys = {**_EVERY_STAGE, kind: (kind, _same if kind in (*STORE_KEYS, *_BUILT_IN) else values.text)}
+    fields = read_table(table, keys | _KINDS[kind], where)
+    require(fields, keys, ["name", "budget"], where)
+    common = {field: fields.pop(field) for field, _ in _EVERY_STAGE.values() if field in fields}
+    if kind == "check" and "default" in common:
+        raise SetupError(f"{where}: a check fails closed, so it can have no default")
+    work: Work
+    if kind in STORE_KEYS:
+        work = read_features(kind, fields, where, locate, secrets)
+    elif kind in _BUILT_IN:
+        work = _BUILT_IN[kind](fields[kind], f"{where}: {kind}", locate)
+    elif kind == "model":
+        work = ModelCall(**fields)
+    else:
+        work = _function(kind, fields, where, locate)
+    return StageSettings(kind=kind, work=work, **common)
+
+
+def _function(kind: str, fields: dict[str, Any], where: str, locate: Locate) -> FunctionSettings:
+    file, _, name = (written := fields.pop(kind)).rpartition(":")
+    if not (file and name.isidentifier()):
+        raise SetupError(f'{where} {kind}: expected "FILE.py:FUNCTION", got {quoted(written)}')
+    if kind == "python" and "outputs" not in fields:
+        raise SetupError(f'{where} needs the values that it makes, such as outputs = {{ ratio = "FP32" }}')
+    path = locate(file).absolute()
+    try:
+        with path.open("rb") as opened:
+            source = opened.read(MAX_SOURCE + 1)
+    except OSError as error:
+        raise SetupError(f"{where}: cannot read {path}: {error.strerror}") from None
+    if len(source) > MAX_SOURCE:
+        raise SetupError(f"{where}: {path} is over 16MiB; check that it is the right file")
+    return FunctionSettings(path, name, source, **fields)

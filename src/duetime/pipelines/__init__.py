@@ -1,0 +1,1 @@
+"""Stages with budgets, served under one name like a model."""

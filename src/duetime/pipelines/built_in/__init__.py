@@ -1,0 +1,1 @@
+"""Stages that need no code: images, text and top-k labels. Each is a runtime."""

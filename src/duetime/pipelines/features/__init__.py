@@ -1,0 +1,1 @@
+"""Stages that look features up in a store."""

@@ -1,0 +1,1 @@
+"""Users' Python, as checks and as stages, in processes of its own."""
