@@ -1,4 +1,4 @@
-"""Models on the Hugging Face Hub: `hf://OWNER/REPO[@REVISION]/FILE`."""
+"""Models and tokenizers on the Hugging Face Hub: `hf://OWNER/REPO[@REVISION]/FILE`."""
 
 import logging
 import os
@@ -12,7 +12,9 @@ from duetime.runtimes.onnx_graph import OnnxFile
 
 SCHEME = "hf://"
 
-_ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?/(.+\.(?i:onnx))")
+_REPOSITORY = r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?"
+_ADDRESS = re.compile(_REPOSITORY + r"/(.+\.(?i:onnx))")
+_TOKENIZER_ADDRESS = re.compile(_REPOSITORY + r"(?:/(.*))?")
 
 
 class Address(NamedTuple):
@@ -37,6 +39,18 @@ def download(location: str) -> Path:
     for weights in OnnxFile(path).external_files():
         _download(address._replace(file=str(PurePosixPath(address.file).parent / weights)))
     return path
+
+
+def download_tokenizer(location: str) -> Path:
+    """FILE may be left out, or be the folder that holds tokenizer.json."""
+    match = _TOKENIZER_ADDRESS.fullmatch(location)
+    if match is None or ".." in location.split("/"):
+        raise SetupError(f"{location}: expected hf://OWNER/REPO[@REVISION][/FILE]")
+    if find_spec("huggingface_hub") is None:
+        raise needs_extra(location, "hf")
+    file = PurePosixPath((match[3] or "").lstrip("/"))
+    file = file if file.suffix.lower() == ".json" else file / "tokenizer.json"
+    return _download(Address(match[1], match[2], str(file)))
 
 
 def _download(address: Address) -> Path:
