@@ -13,8 +13,8 @@ run: build/iris.onnx .venv/has-example
 test: .venv/has-test
 	$(BIN)/pytest
 
-# Install real Triton and MLServer, so that the tests can try them as upstreams.
-foreign: build/mlserver/installed .venv/has-test
+# Install real Triton, MLServer and Feast, so that the tests can try them.
+foreign: build/mlserver/installed build/feast/installed .venv/has-test
 	$(BIN)/python -c 'from benchmarks.peers.install import install_peers; install_peers()'
 
 # Style, types and the layering of packages.
@@ -33,7 +33,7 @@ constraints: .venv/has-check
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group test --group check --universal --upgrade \
 		--python-version 3.10 --no-header --no-annotate --quiet --output-file constraints.txt
 
-build/mlserver/installed: tests/foreign/mlserver.txt | .venv/has-pip
+build/%/installed: tests/foreign/%.txt | .venv/has-pip
 	$(BIN)/python -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
 	touch $@

@@ -20,8 +20,7 @@ from duetime.errors import SetupError
 from duetime.pipelines.features.store import MAX_WAITING_KEYS, RETRY_S, SILENT_NS, Lookup, Row, Unreadable
 
 OPEN_TIMEOUT_S = 3
-
-_SILENT = "does not answer"
+SILENT = "does not answer"
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -31,7 +30,7 @@ class Down(Exception):
 
 
 class Rejected(Exception):
-    """The store answered with an error that one key may have caused. The message is for its caller."""
+    """The store answered with an error that one key may have caused. The message follows its title."""
 
 
 class BatchedStore(ABC, Generic[Key]):
@@ -60,7 +59,7 @@ class BatchedStore(ABC, Generic[Key]):
         try:
             await asyncio.wait_for(self._probe(), OPEN_TIMEOUT_S)
         except asyncio.TimeoutError:
-            self._go_down(_SILENT)
+            self._go_down(SILENT)
         except Down as error:
             self._go_down(str(error))
 
@@ -76,7 +75,7 @@ class BatchedStore(ABC, Generic[Key]):
 
     def overdue(self, lookup: Lookup) -> None:
         if self.problem is None and self._at_work and monotonic_ns() - self._heard_ns >= SILENT_NS:
-            self._go_down(_SILENT)
+            self._go_down(SILENT)
 
     def close(self) -> None:
         self._is_closed = True
@@ -102,7 +101,7 @@ class BatchedStore(ABC, Generic[Key]):
                     await self._answer(batch)
                 except (Down, SetupError) as error:
                     if batch:  # otherwise it was given up, and the store may have come back since
-                        self._go_down(str(error))
+                        self._go_down(_problem(error))
         finally:
             self._at_work.pop(task, None)
 
@@ -136,7 +135,9 @@ class BatchedStore(ABC, Generic[Key]):
                 return
             await self._probe()
             self._heard()
-            rows = dict.fromkeys(keys, Unreadable(str(error)))
+            if len(keys) > 1:  # a row may be cached, so none is called unreadable for its neighbour's fault
+                _lose(self._release(batch), str(error))
+            rows = dict.fromkeys(keys, Unreadable(f"the store {error}"))
         for lookup in self._release(batch):
             if lookup.is_wanted:
                 lookup.found([rows[key] for key in lookup.keys])
@@ -161,9 +162,7 @@ class BatchedStore(ABC, Generic[Key]):
         for batch in [*self._at_work.values(), *self._halves]:
             lost += self._release(batch)
         self._halves.clear()
-        for lookup in lost:
-            if lookup.is_wanted:
-                lookup.lost(problem)
+        _lose(lost, problem)
 
     async def _probe_until_back(self) -> None:
         while self.problem is not None:
@@ -174,10 +173,20 @@ class BatchedStore(ABC, Generic[Key]):
                 await self._probe()
             except (Down, SetupError) as error:
                 if self.problem is not None:
-                    self.problem = str(error)
+                    self.problem = _problem(error)
             else:
                 if self.problem is not None:
                     for task in self._at_work:  # they may wait on connections that lead nowhere
                         task.cancel()
                     self._at_work.clear()
                 self._heard()
+
+
+def _lose(lookups: list[Lookup], problem: str) -> None:
+    for lookup in lookups:
+        if lookup.is_wanted:
+            lookup.lost(problem)
+
+
+def _problem(error: Down | SetupError) -> str:
+    return str(error) if isinstance(error, Down) else f"cannot be used: {error}"

@@ -68,7 +68,7 @@ class Table:
             return rows_of(self._select(self._current(), keys), keys)
         except sqlite3.Error as error:
             _raise_if_locked(error)
-            raise Rejected("SQLite cannot read the row; try the view, or PRAGMA integrity_check") from None
+            raise Rejected("fails to read a row; try the view, or run PRAGMA integrity_check") from None
 
     def close(self) -> None:
         if self._connection is not None:
