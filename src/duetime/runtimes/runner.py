@@ -31,7 +31,7 @@ def main(path: Path, channel: Connection) -> None:
         channel.send(str(error))
         return
     except BaseException as error:
-        channel.send(f"{path} failed to load: {_describe(error, path)}")
+        channel.send(f"{path} failed to load: {describe(error, path)}")
         return
     channel.send(model.signature)
     logged: set[str] = set()
@@ -41,16 +41,21 @@ def main(path: Path, channel: Connection) -> None:
         try:
             reply = model.predict(inputs)
         except Exception as error:
-            kind = f"{type(error)}{_line_in(error, path)}"
+            kind = kind_of(error, path)
             is_news = not rehearsal and kind not in logged and len(logged) < MAX_TRACEBACKS
             if is_news:
                 logged.add(kind)
-            reply = f"the model raised {_describe(error, path)}", traceback.format_exc() if is_news else ""
+            reply = f"the model raised {describe(error, path)}", traceback.format_exc() if is_news else ""
         channel.send_bytes(pickle.dumps(reply, PICKLE_PROTOCOL))
 
 
-def _describe(error: BaseException, path: Path) -> str:
+def describe(error: BaseException, path: Path) -> str:
     return f"{type(error).__name__}: {one_line(error)}{_line_in(error, path)}"
+
+
+def kind_of(error: BaseException, path: Path) -> str:
+    """Errors of one kind share one traceback in the log."""
+    return f"{type(error)}{_line_in(error, path)}"
 
 
 def _line_in(error: BaseException, path: Path) -> str:
@@ -58,6 +63,13 @@ def _line_in(error: BaseException, path: Path) -> str:
         frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
     ]
     return f" ({path.name}, line {lines[-1]})" if lines else ""
+
+
+def act_as_script(file: Path, here: Path) -> None:
+    """Let the user's file import its neighbours, as a script would, and not those of our script in `here`."""
+    sys.argv = [str(file)]
+    sys.path[:] = [str(file.resolve().parent), *(entry for entry in sys.path if Path(entry) != here)]
+    _keep_no_bytecode_in({file.resolve().parent, file.absolute().parent}, [*map(Path, sys.path[1:])])
 
 
 def _keep_no_bytecode_in(folders: set[Path], libraries: list[Path]) -> None:
@@ -84,10 +96,6 @@ if __name__ == "__main__":
     end_with_parent()
     file, descriptor = Path(sys.argv[1]), int(sys.argv[2])
     os.set_inheritable(descriptor, False)
-    sys.argv = [str(file)]
-    # The model imports its neighbours, as a script would, and not this file's.
-    here = Path(__file__).resolve().parent
-    sys.path[:] = [str(file.resolve().parent), *(entry for entry in sys.path if Path(entry) != here)]
-    _keep_no_bytecode_in({file.resolve().parent, file.absolute().parent}, [*map(Path, sys.path[1:])])
+    act_as_script(file, Path(__file__).resolve().parent)
     with contextlib.suppress(EOFError, ConnectionError):
         main(file, Connection(descriptor))

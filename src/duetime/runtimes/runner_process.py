@@ -20,6 +20,7 @@ from duetime.runtimes.runtime import Crashed
 log = logging.getLogger(__name__)
 
 MAX_RECORD = 2**16  # as much as a pipe holds
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 class RunnerProcess:
@@ -84,15 +85,18 @@ class RunnerProcess:
             self._resources.close()
 
     def _log_stderr(self, released: socket.socket) -> None:
-        """Raw text on the node's stderr would break a log of JSON lines."""
         assert self._process.stderr is not None
         stderr, text, is_last = self._process.stderr.fileno(), b"", False
         while not is_last:
             ready = wait([stderr, released])
             piece = os.read(stderr, MAX_RECORD) if stderr in ready else b""
             is_last = not piece or released in ready
-            text += piece
-            end = len(text) if is_last or len(text) >= MAX_RECORD else text.rfind(b"\n") + 1
-            if lines := text[:end].decode(errors="replace").rstrip():
-                log.warning("%s: %s", self._path, lines)
-            text = text[end:]
+            text = log_whole_lines(self._path, text + piece, is_last)
+
+
+def log_whole_lines(source: object, text: bytes, is_last: bool) -> bytes:
+    """Returns what is left. Raw text on the node's stderr would break a log of JSON lines."""
+    end = len(text) if is_last or len(text) >= MAX_RECORD else text.rfind(b"\n") + 1
+    if lines := text[:end].decode(errors="replace").rstrip():
+        log.warning("%s: %s", source, lines)
+    return text[end:]

@@ -25,7 +25,7 @@ class UserModel:
                 f"{path} is for Triton's Python backend, which is not supported; "
                 "rewrite it as a class Model, with inputs, outputs and predict"
             )
-        module = _import(path, source)
+        module = import_source(path, source)
         if not isinstance(getattr(module, "Model", None), type):
             raise SetupError(f"{path} has no class Model, with inputs, outputs and predict")
         self._model = module.Model()
@@ -39,7 +39,7 @@ class UserModel:
         return {name: _conform(returned, spec) for name, spec in self.signature.outputs.items()}
 
 
-def _import(path: Path, source: bytes) -> Any:
+def import_source(path: Path, source: bytes) -> Any:
     name = "duetime_model"
     spec = importlib.util.spec_from_loader(name, SourceFileLoader(name, str(path)))
     assert spec is not None
@@ -86,11 +86,11 @@ def _specs(model: object, side: str, path: Path) -> list[TensorSpec]:
 def _conform(returned: Mapping[str, Any], spec: TensorSpec) -> Tensor:
     if spec.name not in returned:
         raise ValueError(f"output {spec.name!r} is declared, but predict returned {list(returned)}")
-    tensor = (
-        _as_bytes(returned[spec.name], spec)
-        if spec.datatype == "BYTES"
-        else _as_numbers(returned[spec.name], spec)
-    )
+    return as_declared(returned[spec.name], spec)
+
+
+def as_declared(value: object, spec: TensorSpec) -> Tensor:
+    tensor = _as_bytes(value, spec) if spec.datatype == "BYTES" else _as_numbers(value, spec)
     if not spec.accepts(tensor.shape):
         raise ValueError(
             f"output {spec.name!r}: expected shape {spec.listed_shape}, got {list(tensor.shape)}"
