@@ -14,6 +14,21 @@ from duetime.pipelines.features.feast import FeastStore
 from duetime.pipelines.features.store import SILENT_NS
 from tests.foreign.feast_server import feast
 from tests.pipelines.asking import Asked, on_loop, opened, until
+from tests.support.node import serving, tensor
+
+PIPELINE = """
+[pipelines.payment]
+deadline = "20s"
+inputs = { card = "BYTES" }
+outputs = ["spend", "stolen"]
+
+[[pipelines.payment.stages]]
+name = "features"
+budget = "10s"
+feast = { url = "http://%s", entities = { card_id = "card" }, fields = ["cards:spend", "flags:stolen"] }
+max_age = "36500d"
+default = { spend = -1.0, stolen = -1.0 }
+"""
 
 
 @pytest.fixture(scope="module")
@@ -99,3 +114,13 @@ async def test_it_is_down_while_it_is_frozen(server):
             assert Asked(store, ("a",)).result() == "does not answer"
         await until(lambda: store.problem is None)
         assert await Asked(store, ("a",)) == [[1.5]]
+
+
+def test_a_pipeline_reads_from_it(server, tmp_path):
+    (tmp_path / "duetime.toml").write_text(PIPELINE % server.address)
+    with serving("--config", tmp_path / "duetime.toml") as node:
+        known = node.infer("payment", tensor("card", ["a"], "BYTES"))
+        mixed = node.infer("payment", tensor("card", ["nobody", "a"], "BYTES"))
+    assert known.output("spend").tolist() == [1.5] and known.output("stolen").tolist() == [0]
+    assert mixed.output("spend").tolist() == [-1, 1.5]
+    assert [reply.headers["Duetime-Quality"] for reply in (known, mixed)] == ["full", "degraded"]
