@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from duetime.errors import (
+    Blocked,
     Expired,
     Failed,
     Forbidden,
@@ -25,6 +26,7 @@ from duetime.version import __version__
 __all__ = [
     "Answer",
     "AsyncClient",
+    "Blocked",
     "Client",
     "Expired",
     "Failed",

@@ -80,6 +80,10 @@ class Failed(RequestError):
     code = "failed"
 
 
+def reworded(error: RequestError, message: str) -> RequestError:
+    return Blocked(message, error.reason) if isinstance(error, Blocked) else type(error)(message)
+
+
 def needs_extra(what: str, extra: str) -> SetupError:
     return SetupError(
         f'{what} needs the {extra} extra, duetime[{extra}]; in a checkout, run: pip install ".[{extra}]"'

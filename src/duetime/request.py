@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 from duetime.errors import RequestError
 from duetime.tensors import Signature, Tensors
 
+PIPELINE = "pipeline"  # as a platform
+
 
 class Hop(NamedTuple):
     node: str
@@ -40,6 +42,15 @@ class Origin(NamedTuple):
     network_ns: int = 0
 
 
+class Course(NamedTuple):
+    """How a request went through a pipeline."""
+
+    timing: str
+    """The stages' entries for Server-Timing, each after a comma."""
+    degraded: tuple[str, ...] = ()
+    forwarded: tuple[str, ...] = ()
+
+
 class Forecast(NamedTuple):
     """A request would be answered after the sum of the first two."""
 
@@ -53,7 +64,7 @@ class Forecast(NamedTuple):
 class Request:
     """A front end subclasses this. Unless it cancels, it gets exactly one call of `answer` or `fail`."""
 
-    __slots__ = ("arrival_ns", "budget_ns", "inputs", "origin", "place", "priority", "rows", "size")
+    __slots__ = ("arrival_ns", "budget_ns", "course", "inputs", "origin", "place", "priority", "rows", "size")
 
     def __init__(self, inputs: Tensors, size: int, arrival_ns: int, budget_ns: int, priority: int) -> None:
         self.inputs = inputs
@@ -64,6 +75,7 @@ class Request:
         self.rows = 1
         self.place: object = None  # the answerer's: where it waits or runs; None once it has its outcome
         self.origin: Origin | None = None  # set before `answer`, if it was routed
+        self.course: Course | None = None  # set before its outcome, if it entered a pipeline
 
     def terms(self) -> Terms:
         return Terms()

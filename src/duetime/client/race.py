@@ -17,7 +17,7 @@ from duetime.client.calls import Call, Calls, Limit, Result, is_tls_fault
 from duetime.client.choice import MARGIN_NS, MS, Choice, margin_ns
 from duetime.client.errors import Unreachable
 from duetime.client.legs import Leg
-from duetime.errors import Expired, NotFound, Refused, RequestError, Unavailable
+from duetime.errors import Expired, NotFound, Refused, RequestError, Unavailable, reworded
 
 GIVE_UP_NS = 4000 * MS
 GRACE_NS = 20 * MS  # where the deadline can spare it, this keeps a hiccup from causing a copy
@@ -121,7 +121,7 @@ class Race(Generic[Result]):
         else:
             decisive = self._verdict or _decisive(failures)
         lines = [f"{self._servers[at].address.url}: {cause}" for at, cause in sorted(causes.items())]
-        raise type(decisive)(" | ".join(lines)) from decisive.__cause__
+        raise reworded(decisive, " | ".join(lines)) from decisive.__cause__
 
     def _open(self, leader: int, now_ns: int) -> int:
         """In a trial, the earlier address starts a margin ahead, so that it wins a tie."""

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+VERSION = "1"  # of every pipeline
+
 
 class ValueType(NamedTuple):
     datatype: str
@@ -146,7 +148,8 @@ class StageSettings:
     """The key that says what it does, such as `redis` or `check`."""
     budget_ns: int
     work: Work
-    default: dict[str, Any] = field(default_factory=dict)
+    default: object = None
+    """A table of the values that it makes, or one value for all."""
     after: tuple[str, ...] = ()
 
 

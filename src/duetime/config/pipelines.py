@@ -48,7 +48,7 @@ _EVERY_STAGE: Keys = {
     "name": ("name", value_types.token),
     "budget": ("budget_ns", _DURATION),
     "after": ("after", value_types.names),
-    "default": ("default", values.outputs),
+    "default": ("default", _same),
 }
 _FUNCTION_KEYS: Keys = {
     "inputs": ("inputs", value_types.names),

@@ -51,6 +51,13 @@ def format_duration(duration_ns: int) -> str:
     return f"{float(f'{duration_ns / _NS[unit]:.3g}'):g}{unit}"
 
 
+def format_age(age_ns: int) -> str:
+    for unit, each_ns in (("d", MAX_DURATION_NS), ("h", _NS["h"]), ("m", _NS["m"])):
+        if age_ns and age_ns % each_ns == 0:
+            return f"{age_ns // each_ns}{unit}"
+    return format_duration(age_ns)
+
+
 def format_size(size: int) -> str:
     for unit in ("GiB", "MiB", "KiB"):
         if size % _BYTES[unit.lower()] == 0:

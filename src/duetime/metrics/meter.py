@@ -15,6 +15,7 @@ from duetime.tensors import Tensor
 
 MAX_UNSORTED = 512  # answers
 OUTCOMES = ("on_time", "degraded", "late", "refused", "expired", "blocked", "invalid", "cancelled", "failed")
+STAGE_OUTCOMES = ("full", "degraded", "refused", "expired", "blocked", "invalid", "cancelled", "failed")
 SHADOW_RESULTS = ("agreed", "disagreed", "failed", "skipped")
 
 _TIME_BOUNDS_MS = (0.05, 0.1, 0.2, 0.5, 1, 2, 3, 5, 7.5, 10, 15, 20, 30, 50, 75, 100, 200, 500, 1e3, 3e3, 1e4)
@@ -22,7 +23,7 @@ TIME_BOUNDS_NS = tuple(round(bound * 10**6) for bound in _TIME_BOUNDS_MS)
 ROW_BOUNDS = tuple(2**power for power in range(11))
 PERCENT_BOUNDS = (25, 50, 75, 90, 100, 110, 125, 150, 200, 400)
 
-_OUTCOME_OF = {errors.Refused.code: "refused", errors.Expired.code: "expired"}
+_OUTCOME_OF = {error.code: error.code for error in (errors.Refused, errors.Expired, errors.Blocked)}
 _OUTCOME_OF |= dict.fromkeys((errors.Failed.code, errors.Unavailable.code), "failed")
 
 
@@ -56,6 +57,36 @@ class Histogram:
         self.sum += other.sum
 
 
+class StageMeter:
+    """Of one stage of a pipeline. Like a meter's, its times lag."""
+
+    def __init__(self) -> None:
+        self.budget_ns = self.over_budget = 0
+        self.outcomes = dict.fromkeys(STAGE_OUTCOMES, 0)
+        self.times = Histogram(TIME_BOUNDS_NS)
+        self._unsorted: list[int] = []
+
+    def ended(self, outcome: str, took_ns: int) -> None:
+        self.outcomes[outcome] += 1
+        self._unsorted.append(took_ns)
+        if len(self._unsorted) >= MAX_UNSORTED:
+            self._sort()
+
+    def add(self, other: "StageMeter") -> None:
+        other._sort()
+        self.budget_ns = other.budget_ns
+        self.over_budget += other.over_budget
+        self.outcomes = {outcome: count + other.outcomes[outcome] for outcome, count in self.outcomes.items()}
+        self.times.add(other.times)
+
+    def _sort(self) -> None:
+        if self._unsorted:
+            times = np.array(self._unsorted, np.int64)
+            self._unsorted.clear()
+            self.times.observe_all(times)
+            self.over_budget += int((times > self.budget_ns).sum())
+
+
 class Meter:
     def __init__(self) -> None:
         self.outcomes = dict.fromkeys(OUTCOMES, 0)
@@ -68,12 +99,14 @@ class Meter:
         self.queue, self.run, self.reply, self.total = (Histogram(TIME_BOUNDS_NS) for _ in range(4))
         self.batch_rows = Histogram(ROW_BOUNDS)
         self.percent_of_estimate = Histogram(PERCENT_BOUNDS)
+        self.stages: dict[str, StageMeter] = {}
         self._unsorted: list[int] = []
 
     @property
     def events(self) -> int:
         """Rises whenever any figure does."""
-        return sum(self.outcomes.values()) + sum(self.shadow.values()) + self.batch_rows.count
+        stages = sum(1 + sum(stage.outcomes.values()) for stage in self.stages.values())
+        return sum(self.outcomes.values()) + sum(self.shadow.values()) + self.batch_rows.count + stages
 
     def answered(self, outcome: str, rows: int, queue_ns: int, run_ns: int, total_ns: int) -> None:
         # Hot path: sorting the times into histograms is left for later, when NumPy does hundreds at once.
@@ -103,6 +136,9 @@ class Meter:
             ours = getattr(self, name)
             if isinstance(ours, Histogram):
                 ours.add(theirs)
+            elif ours is self.stages:
+                for key, stage in theirs.items():
+                    ours.setdefault(key, StageMeter()).add(stage)
             elif isinstance(ours, dict):
                 for key, count in theirs.items():
                     ours[key] += count

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate, chain
 
 from duetime.metrics.load import workers_needed
-from duetime.metrics.meter import Histogram, Meter
+from duetime.metrics.meter import Histogram, Meter, StageMeter
 from duetime.metrics.report import UPSTREAM_RESULTS, Report, UpstreamReport, VersionKey
 
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
@@ -62,6 +62,12 @@ def _routes(name: str, labels: str, meter: Meter) -> str:
     return "".join(f'{name}{{{labels},place="{place}",reason="{why}"}} {n}\n' for (place, why), n in routes)
 
 
+def _of_each_stage(series: Callable[[str, str, StageMeter], str]) -> _Series:
+    return lambda name, labels, meter: "".join(
+        series(name, f'{labels},stage="{stage}"', each) for stage, each in meter.stages.items()
+    )
+
+
 _OF_EACH_VERSION: list[tuple[str, str, str, _Series]] = [
     (
         "duetime_requests_total",
@@ -90,6 +96,30 @@ _OF_EACH_VERSION: list[tuple[str, str, str, _Series]] = [
     ),
     ("duetime_routed_total", "counter", "Answers of a model that is routed, by place and reason.", _routes),
     ("duetime_shadow_requests_total", "counter", "Copies offered to a shadow version, by result.", _shadow),
+    (
+        "duetime_pipeline_stages_total",
+        "counter",
+        "Stages that have ended, by their outcome.",
+        _of_each_stage(lambda name, labels, stage: _counts(name, labels, "outcome", stage.outcomes)),
+    ),
+    (
+        "duetime_pipeline_stage_seconds",
+        "histogram",
+        "From a stage's beginning to its end.",
+        _of_each_stage(lambda name, labels, stage: _histogram(name, labels, stage.times, 1e9)),
+    ),
+    (
+        "duetime_pipeline_stage_budget_seconds",
+        "gauge",
+        "A stage's budget, as configured.",
+        _of_each_stage(lambda name, labels, stage: f"{name}{{{labels}}} {stage.budget_ns / 1e9}\n"),
+    ),
+    (
+        "duetime_pipeline_stage_over_budget_total",
+        "counter",
+        "Stages that took longer than that, on time left by others or not.",
+        _of_each_stage(lambda name, labels, stage: f"{name}{{{labels}}} {stage.over_budget}\n"),
+    ),
 ]
 
 
@@ -101,6 +131,11 @@ def _of_the_node(
     yield "duetime_model_ready", "gauge", "1 if the version serves; 0 if it is wanted but does not.", states
     queued = {_labels(key): count for key, count in report.queued.items()}
     yield "duetime_queue_depth", "gauge", "Requests waiting to run.", queued
+    stores = {
+        f'model="{name.translate(_ESCAPES)}",stage="{stage}"': int(store.problem is None)
+        for (name, stage), store in report.stores.items()
+    }
+    yield "duetime_feature_store_up", "gauge", "1 if every worker can reach a stage's store.", stores
     strays = {f'code="{code}"': count for code, count in report.strays.items()}
     yield "duetime_stray_requests_total", "counter", "Requests with no model to go to, or no key.", strays
     shares = {

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from duetime.metrics.load import Load
 from duetime.metrics.meter import Meter
@@ -43,6 +44,11 @@ class UpstreamReport:
         )
 
 
+class StoreReport(NamedTuple):
+    title: str
+    problem: str | None
+
+
 @dataclass
 class Report:
     meters: dict[VersionKey, Meter] = field(default_factory=dict)
@@ -58,6 +64,8 @@ class Report:
     """The waiting requests of each version that is loaded."""
     loads: dict[int, Load] = field(default_factory=dict)
     """By worker."""
+    stores: dict[tuple[str, str], StoreReport] = field(default_factory=dict)
+    """By pipeline and stage. One is down if any worker finds it so."""
 
     def add_counts(self, other: "Report") -> None:
         for key, meter in other.meters.items():
@@ -71,10 +79,12 @@ class Report:
         for key, count in other.queued.items():
             self.queued[key] = self.queued.get(key, 0) + count
         self.loads |= other.loads
+        self.stores = self.stores | other.stores | {key: v for key, v in self.stores.items() if v.problem}
         for name, view in other.upstreams.items():
             self.upstreams[name] = self.upstreams[name].joined(view) if name in self.upstreams else view
 
     def forget_oldest(self, loaded: Container[VersionKey]) -> None:
-        retired = [key for key in self.meters if key not in loaded and key not in self.offered]
+        of_models = (key for key, meter in self.meters.items() if not meter.stages)
+        retired = [key for key in of_models if key not in loaded and key not in self.offered]
         for key in retired[:-MAX_RETIRED_METERS]:
             del self.meters[key]

@@ -9,13 +9,17 @@ from hashlib import blake2b
 from pathlib import Path
 from urllib.parse import quote
 
+import numpy as np
+
+from duetime.config.pipeline_settings import ImageSettings
 from duetime.config.settings import ServerSettings
 from duetime.config.units import format_duration
 from duetime.metrics.report import UpstreamReport
+from duetime.pipelines.run import Circuit
 from duetime.serving.loading import LoadedModel
 from duetime.serving.made_up import plain_inputs
 from duetime.serving.version import Version
-from duetime.tensors import Tensor, TensorSpec
+from duetime.tensors import Signature, Tensor, TensorSpec
 from duetime.transport.listeners import Addresses
 
 MAX_INLINE_BODY = 1000  # a longer example goes into a file
@@ -64,6 +68,27 @@ class Banner:
             lines.append(f"  {curl}")
         return "\n".join(lines)
 
+    def describe_pipeline(self, circuit: Circuit) -> str:
+        settings = circuit.settings
+        inputs = [TensorSpec(name, *each) for name, each in settings.inputs.items()]
+        facts = [("input", _tensor(spec)) for spec in inputs]
+        facts += [("output", _tensor(value.spec)) for value in circuit.outputs]
+        for stage, finish_ns in zip(settings.stages, circuit.budgets.finishes_ns, strict=True):
+            times = f"{format_duration(stage.budget_ns)}, to end by {format_duration(finish_ns)}"
+            facts.append(("stage", f"{stage.name}  {stage.kind}, {times}"))
+        facts.append(("deadline", format_duration(settings.budget_ns)))
+        lines = [f"{settings.name}: a pipeline", *(f"  {label:<9} {fact}" for label, fact in facts)]
+        images = [each.work.input for each in settings.stages if isinstance(each.work, ImageSettings)]
+        if list(settings.inputs) == images[:1]:
+            lines.append(f"  {self._command(settings.name, '--data-binary', '@photo.jpg')}")
+        elif sample := next(plain_inputs(Signature(inputs, [])), None):
+            rows = {
+                name: np.array(_values(t), object).reshape(t.shape).tolist() for name, t in sample.items()
+            }
+            record = json.dumps({name: row for name, (row,) in rows.items()}, separators=(",", ":"))
+            lines += [f"  {self._command(settings.name, '-d', record)}"] * (len(record) <= MAX_INLINE_BODY)
+        return "\n".join(lines)
+
     def close(self) -> None:
         if self._folder is not None:
             self._folder.cleanup()
@@ -85,7 +110,7 @@ class Banner:
             for name, spec in signature.inputs.items()
         ]
         body = json.dumps({"inputs": inputs}, separators=(",", ":"))
-        words = [*self._options, f"{self._url}/v2/models/{quote(model.found.name, safe='')}/infer"]
+        words = []
         if too_slow(model) or len(body) > 100 * MAX_INLINE_BODY:  # reading that much JSON takes milliseconds
             words += ["-H", "Duetime-Deadline: none"]
         if len(body) > MAX_INLINE_BODY:
@@ -93,8 +118,12 @@ class Banner:
                 body = f"@{self._save(model.found.name, body)}"
             except OSError:
                 return None
+        return self._command(model.found.name, *words, "-d", body)
+
+    def _command(self, name: str, *words: str) -> str:
         key = ' -H "Authorization: Bearer $DUETIME_API_KEY"' * self._needs_key
-        return f"curl{key} {shlex.join([*words, '-d', body])}"
+        url = f"{self._url}/v2/models/{quote(name, safe='')}/infer"
+        return f"curl{key} {shlex.join([*self._options, url, *words])}"
 
     def _save(self, name: str, body: str) -> Path:
         self._folder = self._folder or tempfile.TemporaryDirectory(prefix="duetime-")

@@ -3,17 +3,14 @@
 import logging
 from collections.abc import Mapping
 from functools import lru_cache
-from time import monotonic_ns
 from typing import Any
 
 from duetime.config.units import MAX_DURATION_NS, parse_deadline
-from duetime.errors import Failed, Invalid, RequestError, TooSlow
-from duetime.metrics.meter import outcome_of
+from duetime.errors import Failed, Invalid, RequestError
 from duetime.node.tracing import Trace
 from duetime.protocol.between_nodes import VIA, read_via
 from duetime.protocol.infer_request import Envelope
 from duetime.request import Request, Terms
-from duetime.routing.choice import LOCAL
 from duetime.serving.version import Target
 from duetime.tensors import Tensors
 
@@ -73,21 +70,9 @@ class Call(Request):
             log.exception("failed while encoding an answer of model %r", target.model.name)
             self.fail(Failed("the server failed while encoding the answer; its log has the cause"))
             return
-        total_ns = monotonic_ns() - self.arrival_ns
-        outcome = "late" if total_ns > self.budget_ns > 0 else "on_time"
-        version = target.local
-        if (origin := self.origin) is not None:
-            target.meter.routed(origin.place, origin.reason)
-            version = version if origin.place == LOCAL else None
-            if origin.degraded and outcome == "on_time":
-                outcome = "degraded"
-        target.meter.answered(outcome, self.rows, queue_ns, run_ns, total_ns)
-        if version is not None:
-            version.witness = self.inputs
-            if version.shadow is not None:
-                version.shadow(self, outputs)
+        outcome = target.answered(self, outputs, self.arrival_ns, queue_ns, run_ns)
         if self.trace is not None:
-            model = target.model
+            model, origin = target.model, self.origin
             self.trace.end(
                 model.name, model.version, outcome, self.arrival_ns, queue_ns, run_ns, self.rows, "", origin
             )
@@ -100,19 +85,16 @@ class Call(Request):
         """The caller has gone. This does nothing once the request has its outcome."""
         if self.place is not None:
             self.target.model.cancel(self)
-            _record(self.target, self.trace, self.arrival_ns, "cancelled", "")
+            outcome = self.target.unanswered("cancelled", self.arrival_ns)
+            if self.trace is not None:
+                self.trace.end(self.target.model.name, self.target.model.version, outcome, self.arrival_ns)
 
 
 def record_failure(target: Target, trace: Trace | None, arrival_ns: int, error: RequestError) -> None:
-    target.meter.hopeless += isinstance(error, TooSlow)
+    outcome = target.failed(error, arrival_ns)
     # The message for bad input, or from a model, may quote the input, which does not belong in a trace.
-    _record(target, trace, arrival_ns, outcome_of(error), error.code)
-
-
-def _record(target: Target, trace: Trace | None, arrival_ns: int, outcome: str, code: str) -> None:
-    target.meter.unanswered(outcome, monotonic_ns() - arrival_ns)
     if trace is not None:
-        trace.end(target.model.name, target.model.version, outcome, arrival_ns, error=code)
+        trace.end(target.model.name, target.model.version, outcome, arrival_ns, error=error.code)
 
 
 def budget_of(configured_ns: int, headers: Mapping[bytes, bytes]) -> int:

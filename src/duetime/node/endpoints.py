@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 from urllib.parse import quote
 
+from duetime.config.pipeline_settings import VERSION
 from duetime.config.settings import ServerSettings
 from duetime.errors import Invalid, RequestError, Unavailable, quoted
 from duetime.metrics.meter import Meter
@@ -22,6 +23,7 @@ from duetime.scheduling.work import NEVER
 from duetime.serving.version import Target
 
 _DRAINING = "the node is draining"
+_NO_MODEL = "a model that it needs is not ready"
 
 
 class Endpoints:
@@ -75,8 +77,17 @@ class Endpoints:
         await self.switchboard.look_up(name, budget_ns)
 
     async def entries(self) -> list[Entry]:
-        """The manager's index, and the versions for which this node is a gateway."""
+        """The manager's index, the pipelines, and the versions for which this node is a gateway."""
         entries = await self.control.index()
+        for name, found in self.switchboard.pipelines.items():
+            if isinstance(found, str):
+                entries.append(Entry(name, VERSION, "UNAVAILABLE", found))
+            elif found.model.ready:
+                entries.append(Entry(name, VERSION, "READY", share=1, budget_ns=found.model.budget_ns))
+            else:
+                entries.append(
+                    Entry(name, VERSION, "UNAVAILABLE", _NO_MODEL, budget_ns=found.model.budget_ns)
+                )
         known = {(entry.name, entry.version) for entry in entries}
         for target, _ in self.switchboard.gateways():
             model = target.model
@@ -122,6 +133,8 @@ class Endpoints:
             target = await self._described(name, version)
             if self.draining_since_ns is not None:
                 return _DRAINING
+            if name in self.switchboard.pipelines and not target.model.ready:
+                return f"pipeline {name!r} cannot answer, as {_NO_MODEL}"
             if not target.model.ready:
                 return f"model {name!r} {'is restarting' if target.local else 'has no upstream in reach'}"
             return (
@@ -161,10 +174,15 @@ class Endpoints:
                 )
         if self.draining_since_ns is not None:
             raise Unavailable(_DRAINING)
-        await self.control.load(name)
+        await self.control.load(self._of_a_model(name))
 
     async def unload(self, name: str) -> None:
-        await self.control.unload(name)
+        await self.control.unload(self._of_a_model(name))
+
+    def _of_a_model(self, name: str) -> str:
+        if name in self.switchboard.pipelines:
+            raise Invalid(f"{name!r} is a pipeline, and those are read at start-up; name one of its models")
+        return name
 
     async def _described(self, name: str, version: str | None) -> Target:
         try:

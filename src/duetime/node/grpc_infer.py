@@ -7,7 +7,6 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from duetime.errors import Expired, Refused, RequestError
-from duetime.node.background import spawn
 from duetime.node.call import Call, budget_of, record_failure, tightened
 from duetime.node.endpoints import Endpoints
 from duetime.node.origins import marks_of
@@ -19,6 +18,7 @@ from duetime.protocol.grpc_codec import (
     streamed_answer,
     streamed_error,
 )
+from duetime.serving.background import spawn
 from duetime.serving.version import Target
 from duetime.tensors import Tensors
 from duetime.transport.exchange import Awaiting, Work
@@ -107,13 +107,13 @@ class _GrpcCall(Call):
 
     def reply(self, outputs: Tensors, queue_ns: int, run_ns: int) -> None:
         timing = _TIMING % (*divmod(queue_ns // 1000, 1000), *divmod(run_ns // 1000, 1000))
-        if (origin := self.origin) is None:
+        if self.origin is None and self.course is None:
             answer, trailers = self.codec.encode(self.envelope, outputs), self.trailers
         else:
             own_name = dict(self.trailers)["duetime-served-by"]
-            _, trailers, version, parameters = marks_of(origin, self.target, own_name)
+            (_, trailers, version, parameters), entries = marks_of(self, self.target, own_name)
             answer = self.codec.encode(self.envelope, outputs, version, parameters)
-            timing += f", network;dur={origin.network_ns / 1e6:.3f}" * bool(origin.served_by)
+            timing += entries
         self.caller.finish(answer, (("server-timing", timing), *trailers))
 
     def reply_error(self, error: RequestError) -> None:

@@ -28,7 +28,7 @@ class Hardware:
     def __init__(self, share: Share, arrivals: Arrivals) -> None:
         self.share = share
         self._arrivals = arrivals
-        self._dispatchers: dict[int | None, Dispatcher] = {
+        self._dispatchers: dict[int | str | None, Dispatcher] = {
             None: Dispatcher(share.cores, arrivals, shares_core_with_loop=share.one_core)
         }
         self._window = LoadWindow(share.cores)
@@ -40,6 +40,11 @@ class Hardware:
         if gpu not in self._dispatchers:
             self._dispatchers[gpu] = Dispatcher(1, self._arrivals, f"gpu{gpu}")
         return self._dispatchers[gpu]
+
+    def dispatcher_for_stage(self, name: str) -> Dispatcher:
+        if name not in self._dispatchers:
+            self._dispatchers[name] = Dispatcher(1, self._arrivals, name)
+        return self._dispatchers[name]
 
     def courtesy(self) -> Courtesy:
         return Courtesy(list(self._dispatchers.values()))

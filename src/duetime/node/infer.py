@@ -9,6 +9,8 @@ from duetime.protocol import compression
 from duetime.protocol.between_nodes import VIA, load_line
 from duetime.protocol.infer_request import RequestDecoder
 from duetime.protocol.infer_response import ResponseEncoder
+from duetime.protocol.records import RecordDecoder, RecordEncoder
+from duetime.request import PIPELINE
 from duetime.routing.choice import LOCAL
 from duetime.serving.version import Target
 from duetime.tensors import Tensors
@@ -22,11 +24,13 @@ _TIMING = b"%b%bServer-Timing: queue;dur=%d.%03d, run;dur=%d.%03d%b\r\n"
 class InferRoute:
     def __init__(self, target: Target, endpoints: Endpoints, max_body: int) -> None:
         model = self._model = target.model
-        self.encoder = ResponseEncoder(model.name, model.version, model.signature)
+        takes_records = model.platform == PIPELINE
+        encoder = RecordEncoder if takes_records else ResponseEncoder
+        self.encoder = encoder(model.name, model.version, model.signature)
         self.headers = b"Duetime-Served-By: %b\r\nDuetime-Quality: full\r\n" % endpoints.served_by.encode()
         self.target, self.served_by = target, endpoints.served_by
         self._shopfront = endpoints.shopfront
-        self._decoder = RequestDecoder(model.signature)
+        self._decoder = (RecordDecoder if takes_records else RequestDecoder)(model.signature)
         self._max_body = max_body
         self._tracer = endpoints.tracer
 
@@ -56,8 +60,8 @@ class InferRoute:
         call.start()
         return None
 
-    def fail(self, exchange: Exchange, error: RequestError) -> None:
-        exchange.fail(error, 0, JSON + self.for_nodes("") if VIA in exchange.headers else JSON)
+    def fail(self, exchange: Exchange, error: RequestError, lines: bytes = JSON) -> None:
+        exchange.fail(error, 0, lines + self.for_nodes("") if VIA in exchange.headers else lines)
 
     def for_nodes(self, digest: str) -> bytes:
         """Header lines for a node that has forwarded a request."""
@@ -84,13 +88,13 @@ class _HttpCall(Call):
 
     def reply(self, outputs: Tensors, queue_ns: int, run_ns: int) -> None:
         route, exchange, origin = self.route, self.exchange, self.origin
-        if origin is None:
+        if origin is None and self.course is None:
             body, json_length = route.encoder.encode(self.envelope, outputs)
-            lines, network = route.headers, b""
+            lines, more = route.headers, b""
         else:
-            lines, _, version, parameters = marks_of(origin, self.target, route.served_by)
+            (lines, _, version, parameters), entries = marks_of(self, self.target, route.served_by)
             body, json_length = route.encoder.encode(self.envelope, outputs, version, parameters)
-            network = b", network;dur=%.3f" % (origin.network_ns / 1e6) if origin.served_by else b""
+            more = entries.encode()
         kind = JSON if json_length is None else _BINARY % json_length
         if VIA in exchange.headers:
             kind += route.for_nodes(origin.digest if origin and origin.place != LOCAL else self.target.digest)
@@ -99,11 +103,12 @@ class _HttpCall(Call):
             body = compression.compress(body, coding)
             kind += b"Content-Encoding: %b\r\n" % coding
         queue_us, run_us = queue_ns // 1000, run_ns // 1000
-        timing = (kind, lines, queue_us // 1000, queue_us % 1000, run_us // 1000, run_us % 1000, network)
+        timing = (kind, lines, queue_us // 1000, queue_us % 1000, run_us // 1000, run_us % 1000, more)
         exchange.respond(200, body, _TIMING % timing)
 
     def reply_error(self, error: RequestError) -> None:
-        self.route.fail(self.exchange, error)
+        timing = b"Server-Timing: %b\r\n" % self.course.timing[2:].encode() if self.course else b""
+        self.route.fail(self.exchange, error, JSON + timing)
 
 
 def _claims_urgency(body: bytes) -> bool:

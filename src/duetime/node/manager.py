@@ -12,12 +12,12 @@ from pathlib import Path
 
 from duetime.errors import Invalid, NotFound, SetupError, Unavailable, encodable, one_line, quoted
 from duetime.metrics.report import Report
-from duetime.node.background import in_thread, spawn
 from duetime.node.logs import announce
 from duetime.node.model_state import Attempt, ModelState
 from duetime.node.orders import Arrangement, Entry, Host, Order, Receipt, Troubles
 from duetime.runtimes.identity import model_digest
 from duetime.runtimes.sources import FoundModel
+from duetime.serving.background import in_thread, spawn
 from duetime.serving.desired import Desired
 
 log = logging.getLogger(__name__)

@@ -33,7 +33,8 @@ def serve(settings: NodeSettings) -> None:
     """Serve until a signal says to stop."""
     server = settings.server
     upstreams = settings.network.upstreams
-    for variable in (*KEY_VARIABLES.values(), KEY_VARIABLE, *(each.key_variable or "" for each in upstreams)):
+    secrets = [*KEY_VARIABLES.values(), KEY_VARIABLE, *(each.key_variable or "" for each in upstreams)]
+    for variable in (*secrets, *(name for each in settings.pipelines for name in each.secrets)):
         os.environ.pop(variable, None)  # models have no need of them
     if server.grpc_port is not None and find_spec("grpc") is None:
         raise needs_extra("gRPC", "grpc")
@@ -42,16 +43,25 @@ def serve(settings: NodeSettings) -> None:
     for upstream in upstreams:
         _check_upstream(upstream)
     repository = Repository(settings.sources)
-    if settings.network.remote and (clashes := settings.network.remote.keys() & repository.scan().keys()):
-        name = min(clashes)
-        raise SetupError(f"[models.{name}] has no path, but {name!r} is served here; give it its path there")
+    _check_names(settings, repository)
     with listening(server) as (listeners, addresses):
         _warn_if_exposed(server, addresses)
         setups = [
-            WorkerSetup(server, settings.network, addresses, share, traces, repository.has_folders)
+            WorkerSetup(
+                server, settings.network, addresses, share, traces, repository.has_folders, settings.pipelines
+            )
             for share in divide_machine(server)
         ]
         uvloop.run(_run(settings, setups, repository, listeners))
+
+
+def _check_names(settings: NodeSettings, repository: Repository) -> None:
+    remote = settings.network.remote.keys()
+    local = repository.scan().keys() if remote or settings.pipelines else set()
+    if name := min(remote & local, default=None):
+        raise SetupError(f"[models.{name}] has no path, but {name!r} is served here; give it its path there")
+    if name := min({each.name for each in settings.pipelines} & (remote | local), default=None):
+        raise SetupError(f"{name!r} is the name of both a pipeline and a model; give one of them another")
 
 
 def _warn_if_exposed(settings: ServerSettings, addresses: Addresses) -> None:
@@ -106,6 +116,8 @@ async def _run(
         await host.open(listeners)
         await manager.start()
         _judge(await host.mistakes(), node)
+        for description in await host.describe_pipelines():
+            announce(description + "\n")
         await host.settle()
         for name, view in (await host.report()).upstreams.items() if node.network.upstreams else ():
             announce(describe_upstream(name, view))

@@ -55,6 +55,9 @@ class Shopfront:
             for version, held in model.versions.items():
                 is_stable = version == model.arrangement.stable
                 listed.append(self._offer(board.find(name, None) if is_stable else held, is_stable, hops=1))
+        listed += [
+            self._offer(each, True, hops=1) for each in board.pipelines.values() if isinstance(each, Target)
+        ]
         # Not those of a further gateway: two that list each other would keep a model alive for ever.
         for target, is_stable in board.gateways():
             nearest = board.nearest_offers(target.model.name)

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from duetime.protocol.infer_response import AnswerParameters
-from duetime.request import Origin
+from duetime.request import Origin, Request
 from duetime.routing.choice import LOCAL
 from duetime.serving.version import Target
 from duetime.transport.outgoing import header_lines
@@ -18,8 +18,25 @@ class Marks(NamedTuple):
     parameters: AnswerParameters | None
 
 
-def marks_of(origin: Origin, target: Target, own_name: str) -> Marks:
-    return _marks(origin[:-1], target.model.version, target.digest, own_name)  # all but the network's time
+def marks_of(request: Request, target: Target, own_name: str) -> tuple[Marks, str]:
+    """For one that was routed, or went through a pipeline; with its further entries for Server-Timing."""
+    if (course := request.course) is not None:
+        return _of_course(course.degraded, course.forwarded, own_name), course.timing
+    origin = request.origin
+    assert origin is not None
+    network = f", network;dur={origin.network_ns / 1e6:.3f}" if origin.served_by else ""
+    return _marks(origin[:-1], target.model.version, target.digest, own_name), network  # all but that time
+
+
+@lru_cache(maxsize=1024)
+def _of_course(degraded: tuple[str, ...], forwarded: tuple[str, ...], own_name: str) -> Marks:
+    quality = "degraded" if degraded else "full"
+    parameters: AnswerParameters = {"served_by": own_name, "quality": quality}
+    for name, stages in (("degraded_stages", degraded), ("forwarded_stages", forwarded)):
+        if stages:
+            parameters[name] = ",".join(stages)
+    headers = {"Duetime-Served-By": own_name, "Duetime-Quality": quality}
+    return _made(headers, "", parameters if degraded or forwarded else None)
 
 
 @lru_cache(maxsize=1024)
@@ -46,9 +63,10 @@ def _marks(fields: tuple[Any, ...], own_version: str, own_digest: str, own_name:
         parameters["fallback"] = origin.model
     if is_other:
         parameters["other_version"] = True
-    return Marks(
-        header_lines(headers),
-        tuple((name.lower(), value) for name, value in headers.items()),
-        origin.version if is_other or not own_version else "",
-        None if origin.place == LOCAL else parameters,
-    )
+    version = origin.version if is_other or not own_version else ""
+    return _made(headers, version, None if origin.place == LOCAL else parameters)
+
+
+def _made(headers: dict[str, str], version: str, parameters: AnswerParameters | None) -> Marks:
+    trailers = tuple((name.lower(), value) for name, value in headers.items())
+    return Marks(header_lines(headers), trailers, version, parameters)

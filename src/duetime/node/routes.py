@@ -8,10 +8,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from duetime.errors import Failed, Invalid, NotFound, Refused, RequestError, quoted
-from duetime.node.background import spawn
 from duetime.node.control_routes import MODEL, ROUTES, Reply
 from duetime.node.endpoints import Endpoints
 from duetime.node.infer import InferRoute
+from duetime.serving.background import spawn
 from duetime.serving.version import Target
 from duetime.transport.connection import Handler
 from duetime.transport.exchange import JSON, Awaiting, Exchange

@@ -8,12 +8,12 @@ from pathlib import Path
 from duetime.errors import SetupError
 from duetime.metrics.meter import Meter
 from duetime.metrics.report import Report, VersionKey
-from duetime.node.background import in_thread, spawn
 from duetime.node.banner import Banner, other_tensors, too_slow
 from duetime.node.catalog import Catalog
 from duetime.node.hardware import Hardware
 from duetime.node.orders import Arrangement, Order, Receipt
 from duetime.scheduling.work import NEVER
+from duetime.serving.background import in_thread, spawn
 from duetime.serving.loading import Room, load_instances, why_unproven
 from duetime.serving.model import ServedModel
 from duetime.serving.version import Version

@@ -1,4 +1,4 @@
-"""Finds what answers for a name: a local version alone, or that and its upstreams and ladder, or a gateway.
+"""Finds what answers for a name: a pipeline, a local version, a route round one, or a gateway.
 
 A model with neither upstreams nor a ladder is given out bare, and pays nothing for routing. A route is made
 on first use, and forgotten whenever the catalog or an upstream changes.
@@ -9,6 +9,7 @@ import contextlib
 from collections.abc import Callable, Container
 from time import monotonic_ns
 
+from duetime.config.pipeline_settings import VERSION
 from duetime.config.settings import Network, Policy
 from duetime.errors import NotFound, RequestError, Unavailable, quoted
 from duetime.metrics.meter import Meter
@@ -34,15 +35,19 @@ class Switchboard:
     ) -> None:
         self.catalog, self.network = catalog, network
         self.on_change: list[Callable[[], None]] = []
+        self.pipelines: dict[str, Target | str] = {}
+        """Each one, or why it does not serve yet."""
+        self.wanted: list[str] = []
+        """The models that pipelines ask."""
         self.upstreams = [
-            Upstream(settings, network.node_id, counts.forwarded, self._known_names, self._forget)
+            Upstream(settings, network.node_id, counts.forwarded, self._names_to_ask, self.changed)
             for settings in network.upstreams
         ]
         self._counts, self._loaded = counts, loaded
         self._maker = RouteMaker(lambda name: bool(self._open_to(name)))
         self._targets: dict[tuple[str, str | None, Version | None], Target] = {}
         self._unknown_ns: dict[str, int] = {}
-        catalog.on_change.append(self._forget)
+        catalog.on_change.append(self.changed)
 
     async def open(self) -> None:
         if self.upstreams:
@@ -54,6 +59,8 @@ class Switchboard:
 
     def find(self, name: str, pinned: str | None, headers: Headers | None = None) -> Target:
         """Without `headers`, a canary is passed over. Submit to it before the event loop runs again."""
+        if name in self.pipelines:
+            return self._pipeline(name, pinned)
         try:
             model = self.catalog.model(name)
             may_vary = model.varies and not pinned and headers is not None
@@ -67,8 +74,13 @@ class Switchboard:
         self._targets[key] = target
         return target
 
+    def varies(self, name: str) -> bool:
+        return name in self.catalog.names() and self.catalog.model(name).varies
+
     def versions(self, name: str) -> list[str]:
         """Those served here, or else those that the upstreams list."""
+        if name in self.pipelines:
+            return [VERSION]
         listed = self.catalog.versions(name) or {offer.version for _, offer in self._offers(name)} - {""}
         return sorted(listed, key=lambda version: (len(version), version))
 
@@ -135,7 +147,7 @@ class Switchboard:
         fallback = self._fallback(name)
         return fallback.model.signature if fallback else None
 
-    def _forget(self) -> None:
+    def changed(self) -> None:
         self._targets.clear()
         offered = {
             (name, each.version) for up in self.upstreams for name in up.offers for each in up.offers[name]
@@ -146,12 +158,25 @@ class Switchboard:
         for callback in self.on_change:
             callback()
 
+    def _pipeline(self, name: str, pinned: str | None) -> Target:
+        if pinned not in (None, VERSION):
+            raise NotFound(
+                f"pipeline {name!r} has no version {quoted(pinned or '')}; it serves version {VERSION}"
+            )
+        if isinstance(found := self.pipelines[name], str):
+            raise Unavailable(found)
+        return found
+
+    def _names_to_ask(self) -> list[str]:
+        return list(dict.fromkeys([*self._known_names(), *self.wanted]))
+
     def _known_names(self) -> list[str]:
         return [*self.catalog.names(), *self.network.remote]
 
     def _open_to(self, name: str) -> list[Upstream]:
         """Every way by which an input could leave the node starts here."""
-        if any(each.traffic.local_only for each in (self.policy(name), self.network.default)):
+        policies = (self.policy(name), self.network.default)
+        if name in self.pipelines or any(each.traffic.local_only for each in policies):
             return []
         return [upstream for upstream in self.upstreams if upstream.may_serve(name)]
 
@@ -217,7 +242,7 @@ class Switchboard:
 
     def _why_missing(self, name: str, pinned: str | None, missing: RequestError) -> RequestError:
         upstreams = self._open_to(name)
-        if name in self.catalog.names() or not upstreams:
+        if name in self.catalog.names():
             return type(missing)(str(missing))  # raised again, it would be in a cycle with the request's body
         if pinned and self._offers(name):
             served = ", ".join(self.versions(name)) or "none by name"
@@ -225,4 +250,6 @@ class Switchboard:
         if any(upstream.problem for upstream in upstreams):
             return Unavailable(f"model {quoted(name)} is not served here, and {why_down(name, upstreams)}")
         offered = (each for upstream in upstreams for each in upstream.offers if upstream.may_serve(each))
-        return no_model(name, {*offered, *filter(self.catalog.versions, self.catalog.names())})
+        return no_model(
+            name, {*offered, *self.pipelines, *filter(self.catalog.versions, self.catalog.names())}
+        )

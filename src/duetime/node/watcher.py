@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 
-from duetime.node.background import in_thread
+from duetime.serving.background import in_thread
 from duetime.serving.desired import Desired
 from duetime.serving.repository import Repository
 

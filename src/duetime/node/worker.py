@@ -10,19 +10,21 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from duetime.config.pipeline_settings import PipelineSettings
 from duetime.config.settings import Network, ServerSettings
 from duetime.metrics.report import Report, VersionKey
 from duetime.node.access import Access
-from duetime.node.background import spawn
 from duetime.node.banner import Banner
 from duetime.node.catalog import Catalog
 from duetime.node.endpoints import Endpoints
 from duetime.node.hardware import Hardware, Share
 from duetime.node.orders import Arrangement, Control, Order, Receipt, Troubles
+from duetime.node.pipeline_shelf import PipelineShelf
 from duetime.node.routes import Routes
 from duetime.node.shelf import Shelf
 from duetime.node.switchboard import Switchboard
 from duetime.node.tracing import Tracer
+from duetime.serving.background import spawn
 from duetime.transport.arrivals import Arrivals
 from duetime.transport.listeners import Addresses
 from duetime.transport.server import HttpServer
@@ -42,6 +44,7 @@ class WorkerSetup:
     share: Share
     traces: bool
     has_folders: bool
+    pipelines: tuple[PipelineSettings, ...] = ()
 
 
 class Worker:
@@ -58,6 +61,7 @@ class Worker:
         self._banner = Banner(setup.settings, setup.addresses)
         self._shelf = Shelf(self._catalog, self._hardware, self._counts, self._banner, setup.settings.cache)
         self._switchboard = Switchboard(self._catalog, setup.network, self._counts, self._shelf.keys)
+        self._pipelines = PipelineShelf(setup.pipelines, self._switchboard, self._hardware, self._counts)
         self._tracer = Tracer(setup.settings) if setup.traces else None
         self._grpc: GrpcFront | None = None
         self._sampling = spawn(self._sample())
@@ -78,6 +82,7 @@ class Worker:
         spawn(self._shelf.catch_up(self._endpoints.control.refresh, tried := asyncio.Event()))
         await tried.wait()
         await self._switchboard.open()
+        await self._pipelines.open()
         addresses = self._setup.addresses
         if addresses.grpc_port is not None:
             from duetime.node.grpc_routes import GrpcFront
@@ -88,11 +93,16 @@ class Worker:
 
     async def settle(self) -> None:
         """A full collection of all that the libraries made would stall requests for tens of milliseconds."""
+        self._pipelines.settle()
         gc.freeze()
         gc.set_threshold(50_000)
 
     async def mistakes(self) -> dict[str, str]:
         return self._switchboard.mistakes()
+
+    async def describe_pipelines(self) -> list[str]:
+        """Raises SetupError for a mistake in one."""
+        return [self._banner.describe_pipeline(circuit) for circuit in self._pipelines.started()]
 
     async def load(self, order: Order) -> Receipt:
         return await self._shelf.load(order)
@@ -128,6 +138,7 @@ class Worker:
         self.http.close()
         if self._grpc is not None:
             await self._grpc.close()
+        self._pipelines.close()
         self._switchboard.close()
         self._banner.close()
         self._shelf.close()
@@ -139,7 +150,7 @@ class Worker:
         report.upstreams = {
             each.name: each.report() for each in self._switchboard.upstreams if not each.is_self
         }
-        report.offered = self._counts.offered
+        report.offered, report.stores = self._counts.offered, self._pipelines.stores()
         for version in self._shelf.versions:
             key = (version.found.name, version.found.version)
             report.queued[key] = report.queued.get(key, 0) + version.queued
@@ -149,3 +160,4 @@ class Worker:
         while True:
             await asyncio.sleep(SAMPLE_S)
             self._hardware.sample(self._shelf.versions)
+            self._pipelines.tend()

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple, Protocol
 
-from duetime.request import Request
-from duetime.tensors import TensorSpec
+from duetime.errors import RequestError
+from duetime.request import Request, Terms
+from duetime.serving.version import Target
+from duetime.tensors import Tensors, TensorSpec
 
 
 class Value(NamedTuple):
@@ -19,17 +21,53 @@ class Value(NamedTuple):
     column: int | None = None
 
 
+class Owner(Protocol):
+    def terms(self) -> Terms: ...
+
+    def answered(self, leg: "Leg", outputs: Tensors) -> None: ...
+
+    def failed(self, leg: "Leg", error: RequestError) -> None: ...
+
+
+class Leg(Request):
+    """One stage of one request. It arrived when that did, and its deadline is the stage's cut-off."""
+
+    __slots__ = ("began_ns", "index", "owner", "target", "until_ns")
+
+    began_ns: int
+    index: int
+    owner: Owner
+    target: Target | None
+    """The model that it was given to, which counts it like any other request."""
+    until_ns: int
+
+    def terms(self) -> Terms:
+        return self.owner.terms()
+
+    def answer(self, outputs: Tensors, queue_ns: int, run_ns: int) -> None:
+        if self.target is not None:
+            if self.origin is None or not self.origin.served_by:  # it was counted from the arrival
+                queue_ns = max(queue_ns - self.began_ns + self.arrival_ns, 0)
+            self.target.answered(self, outputs, self.began_ns, queue_ns, run_ns)
+        self.owner.answered(self, outputs)
+
+    def fail(self, error: RequestError) -> None:
+        if self.target is not None:
+            self.target.failed(error, self.began_ns)
+        self.owner.failed(self, error)
+
+
 class Step(Protocol):
     """Each request that it takes gets one call of `answer` or `fail`, unless it is cancelled.
 
     The pipeline keeps the time, and puts the stage's name into errors. `request.rows` is set beforehand.
     """
 
-    def submit(self, request: Request) -> None:
+    def submit(self, request: Leg) -> None:
         """Its outcome may come before this returns."""
 
-    def cancel(self, request: Request) -> None:
+    def cancel(self, request: Leg) -> None:
         """Drop the work, and give no outcome."""
 
-    def time_out(self, request: Request) -> None:
+    def time_out(self, request: Leg) -> None:
         """As `cancel`, because its time is up. The step may still give an outcome before this returns."""

@@ -26,6 +26,7 @@ _BY_STATUS = {HTTP_STATUS[code]: kind for code, kind in _BY_CODE.items()} | {
     407: errors.Unauthenticated,
     408: errors.Expired,
     414: errors.TooLarge,
+    422: errors.Invalid,  # what other servers mean by it
     431: errors.TooLarge,
     501: errors.Unsupported,
     502: errors.Unavailable,
@@ -196,10 +197,13 @@ def decode_datatypes(metadata: bytes) -> dict[str, str]:
 
 def decode_error(status: int, body: bytes) -> RequestError:
     """By its code if it is a node's; by its status if it is another server's or a proxy's."""
-    code = message = None
+    code = message = reason = None
     with contextlib.suppress(ValueError, RecursionError):
         fields = msgspec.json.decode(body, type=dict)
         code, message = fields.get("code"), fields.get("error") or fields.get("detail")
+        reason = fields.get("reason")
+    if code == errors.Blocked.code and isinstance(message, str):
+        return errors.Blocked(_printable(message), _printable(reason) if isinstance(reason, str) else None)
     if isinstance(code, str) and isinstance(message, str) and code in _BY_CODE:
         return _BY_CODE[code](_printable(message))
     if not isinstance(message, str):

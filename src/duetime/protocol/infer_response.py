@@ -67,7 +67,7 @@ class ResponseEncoder:
                     _Output(name, datatype, tensor.shape, None, {"binary_data_size": len(blobs[-1])})
                 )
             else:
-                data = _texts(name, tensor) if datatype == "BYTES" else tensor.ravel().tolist()
+                data = texts_of(name, tensor) if datatype == "BYTES" else tensor.ravel().tolist()
                 outputs.append(_Output(name, datatype, tensor.shape, data))
         response = _Response(self._name, version or self._version, outputs, envelope.id, parameters)
         text = _encode(response)
@@ -109,7 +109,7 @@ def _as_rows(tensor: Tensor) -> Shape | None:
     return (-1, *tensor.shape[1:]) if tensor.ndim > 1 else None
 
 
-def _texts(name: str, tensor: Tensor) -> list[str]:
+def texts_of(name: str, tensor: Tensor) -> list[str]:
     try:
         return [element if isinstance(element, str) else element.decode() for element in tensor.flat]
     except UnicodeDecodeError:

@@ -95,7 +95,7 @@ def _read_loosely(data: msgspec.Raw, layout: Layout) -> list[Any]:
     values = _flatten(decoded, layout) if isinstance(decoded, list) else [decoded]
     if set(map(type, values)) <= _PLAIN_TYPES[layout.dtype.kind]:
         return values
-    return [_convert(value, index, layout) for index, value in enumerate(values)]
+    return [convert(value, index, layout) for index, value in enumerate(values)]
 
 
 def _flatten(values: list[Any], layout: Layout) -> list[Any]:
@@ -111,7 +111,7 @@ def _flatten(values: list[Any], layout: Layout) -> list[Any]:
     return values
 
 
-def _convert(value: object, index: int, layout: Layout) -> object:
+def convert(value: object, index: int, layout: Layout) -> object:
     kind = layout.dtype.kind
     if type(value) in _PLAIN_TYPES[kind]:
         return value

@@ -13,6 +13,7 @@ _STATUSES = {
     errors.NotFound.code: (404, "NOT_FOUND"),
     errors.TooLarge.code: (413, "RESOURCE_EXHAUSTED"),
     errors.Unsupported.code: (415, "UNIMPLEMENTED"),
+    errors.Blocked.code: (422, "FAILED_PRECONDITION"),
     errors.Refused.code: (429, "RESOURCE_EXHAUSTED"),  # never UNAVAILABLE, which kserve's client retries
     errors.Failed.code: (500, "INTERNAL"),
     errors.Unavailable.code: (503, "UNAVAILABLE"),
@@ -23,5 +24,5 @@ GRPC_STATUS = {code: grpc for code, (_, grpc) in _STATUSES.items()}
 
 
 @lru_cache(maxsize=256)  # under overload the same refusal goes out many thousand times a second
-def error_body(code: str, message: str) -> bytes:
-    return msgspec.json.encode({"error": message, "code": code})
+def error_body(code: str, message: str, reason: str | None = None) -> bytes:
+    return msgspec.json.encode({"error": message, "code": code} | ({"reason": reason} if reason else {}))

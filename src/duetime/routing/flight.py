@@ -9,7 +9,7 @@ Rules:
 - An error from a model may be the input's fault. It counts against the place only if another then answers.
 """
 
-from duetime.errors import Expired, Failed, Invalid, Refused, RequestError, TooLarge, Unavailable
+from duetime.errors import Blocked, Expired, Failed, Invalid, Refused, RequestError, TooLarge, Unavailable
 from duetime.request import Origin, Request, Terms
 from duetime.routing import reasons
 from duetime.routing.attempt import TIMER_LAG_NS, Allowance, Attempt
@@ -102,6 +102,9 @@ class Flight:
         if attempt not in self._live:
             return  # the scheduler had already dropped it when it was cancelled
         self._live.remove(attempt)
+        if isinstance(error, Blocked):  # a check's verdict is final
+            self._give_up(error)
+            return
         now_ns, place = self._router.clock_ns(), attempt.to
         is_local = place is not None and place.role == LOCAL
         never_ran_here = is_local and isinstance(error, Refused | Unavailable)
@@ -229,7 +232,7 @@ class Flight:
             self._hedge_ns = now_ns + overdue_ns
         attempt = self._attempt(now_ns, now_ns + option.left_ns, reason)
         attempt.to, attempt.taker = place, place.taker
-        attempt.expected_ns, attempt.may_degrade = total_ns, may_degrade
+        attempt.expected_ns, attempt.may_degrade = total_ns, may_degrade or self._router.is_pipeline
         place.taker.submit(attempt)  # last, as it may end the flight
 
     def _attempt(self, now_ns: int, until_ns: int, reason: str) -> Attempt:

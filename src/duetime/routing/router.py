@@ -31,6 +31,8 @@ class Router:
     on_ejection: Callable[[Place, RequestError], None] = lambda place, error: None
     why_down: Callable[[], str] = lambda: "no place serves it"
     hedging: Hedging = field(default_factory=Hedging)
+    is_pipeline: bool = False
+    """Its places read the same stores, so what degrades it in one would do so in all."""
 
     @property
     def has_ladder(self) -> bool:

@@ -54,7 +54,7 @@ class Default:
             listed = ", ".join(map(repr, signature.outputs))
             raise SetupError(f"its default must give each of its outputs, {listed}, and no others")
         self._specs = signature.outputs
-        self._rows = {name: _row(values[name], spec) for name, spec in signature.outputs.items()}
+        self._rows = {name: row_of(values[name], spec) for name, spec in signature.outputs.items()}
         self._counted = next((name for name, spec in signature.inputs.items() if _has_rows(spec)), None)
 
     def __call__(self, request: Request) -> Tensors:
@@ -69,7 +69,7 @@ def _has_rows(spec: TensorSpec) -> bool:
     return spec.listed_shape[:1] == [-1]
 
 
-def _row(value: Any, spec: TensorSpec) -> Tensor:
+def row_of(value: Any, spec: TensorSpec, key: str = "default") -> Tensor:
     dtype, declared = DTYPES[spec.datatype], spec.listed_shape[_has_rows(spec) :]
     try:
         given = np.array(value)
@@ -92,5 +92,5 @@ def _row(value: Any, spec: TensorSpec) -> Tensor:
     except (ValueError, FloatingPointError, KeyError) as error:
         wanted = f"one row of {spec.datatype} {spec.listed_shape}"
         raise SetupError(
-            f"its default for {spec.name!r} must be {wanted}, but {one_line(error, 100)}"
+            f"its {key} for {spec.name!r} must be {wanted}, but {one_line(error, 100)}"
         ) from None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from duetime.config.settings import Policy
 from duetime.errors import SetupError
 from duetime.protocol.between_nodes import Offer
-from duetime.request import Request
+from duetime.request import PIPELINE, Request
 from duetime.routing.choice import LOCAL, Place
 from duetime.routing.hedging import Hedging
 from duetime.routing.router import Router
@@ -60,6 +60,10 @@ class RouteMaker:
     ) -> Routed:
         offer, (settings, traffic) = brief.offer, brief.policy
         name, ladder = offer.name, self.ladder(brief.policy, fallback, brief.signature)
+        if offer.platform == PIPELINE and (ladder.fallback or ladder.default):
+            ladder = Ladder(
+                None, None, ["it is a pipeline, whose checks a fallback or a default would pass by"]
+            )
         for mistake in ladder.mistakes:
             self._warn(f"model {name!r}: {mistake}; it is not used")
         caveats: dict[str, str] = {}
@@ -81,6 +85,7 @@ class RouteMaker:
             ),
             why_down=lambda: why_down(name, upstreams, caveats),
             hedging=self._hedging.setdefault(name, Hedging()),
+            is_pipeline=offer.platform == PIPELINE,
         )
         if remotes and brief.signature.batch_axis and brief.signature.inputs:
             router.is_bulk = _bulk_test(brief, local)

@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from time import monotonic_ns
 
+from duetime.errors import RequestError, TooSlow
 from duetime.metrics.load import Demand
-from duetime.metrics.meter import Meter
+from duetime.metrics.meter import Meter, outcome_of
 from duetime.request import Answerer, Request
+from duetime.routing.choice import LOCAL
 from duetime.routing.health import Health
 from duetime.runtimes.sources import FoundModel
 from duetime.serving.instances import Instances
@@ -16,10 +19,34 @@ _DEMANDING = ("on_time", "degraded", "late", "refused", "expired")
 
 
 class Target:
-    """What a request is addressed to: a local version, a route round one, or a route with none."""
+    """What a request is addressed to: a local version, a route round one or with none, or a pipeline."""
 
     def __init__(self, model: Answerer, meter: Meter, digest: str, local: "Version | None" = None) -> None:
         self.model, self.meter, self.digest, self.local = model, meter, digest, local
+
+    def answered(self, request: Request, outputs: Tensors, since_ns: int, queue_ns: int, run_ns: int) -> str:
+        """Count an answer, and return its outcome."""
+        now_ns, version = monotonic_ns(), self.local
+        outcome = "late" if now_ns - request.arrival_ns > request.budget_ns > 0 else "on_time"
+        if (origin := request.origin) is not None:
+            self.meter.routed(origin.place, origin.reason)
+            version = version if origin.place == LOCAL else None
+        if (marks := origin or request.course) is not None and marks.degraded and outcome == "on_time":
+            outcome = "degraded"
+        self.meter.answered(outcome, request.rows, queue_ns, run_ns, now_ns - since_ns)
+        if version is not None:
+            version.witness = request.inputs
+            if version.shadow is not None:
+                version.shadow(request, outputs)
+        return outcome
+
+    def failed(self, error: RequestError, since_ns: int) -> str:
+        self.meter.hopeless += isinstance(error, TooSlow)
+        return self.unanswered(outcome_of(error), since_ns)
+
+    def unanswered(self, outcome: str, since_ns: int) -> str:
+        self.meter.unanswered(outcome, monotonic_ns() - since_ns)
+        return outcome
 
 
 class Version(Target):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import Protocol
 
-from duetime.errors import RequestError
+from duetime.errors import Blocked, RequestError
 from duetime.protocol.statuses import HTTP_STATUS, error_body
 
 JSON = b"Content-Type: application/json\r\n"
@@ -76,4 +76,5 @@ class Exchange:
 
     def fail(self, error: RequestError, status: int = 0, headers: bytes = JSON) -> None:
         status = status or HTTP_STATUS[error.code]
-        self.respond(status, error_body(error.code, error.args[0]), _CHALLENGE if status == 401 else headers)
+        body = error_body(error.code, error.args[0], error.reason if isinstance(error, Blocked) else None)
+        self.respond(status, body, _CHALLENGE if status == 401 else headers)

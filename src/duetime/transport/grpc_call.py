@@ -7,8 +7,9 @@ that is a function is called on the event loop. Once a call has ended, by either
 import time
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import quote
 
-from duetime.errors import RequestError
+from duetime.errors import Blocked, RequestError
 from duetime.protocol.statuses import GRPC_STATUS
 from duetime.transport.exchange import Work
 from duetime.transport.grpc_core import core, grpc
@@ -81,7 +82,9 @@ class Rpc:
             details = error.args[0].encode(errors="replace")
             if len(details) > MAX_DETAILS:
                 details = details[:MAX_DETAILS].decode(errors="ignore").encode()
-            trailers = (("duetime-code", error.code),)
+            trailers: Metadata = (("duetime-code", error.code),)
+            if isinstance(error, Blocked) and error.reason:
+                trailers += (("duetime-reason", quote(error.reason, safe=" :/@")),)
             self._send([core.SendStatusFromServerOperation(trailers, _STATUS[error.code], details, 0)], None)
 
     def abandon(self) -> None:

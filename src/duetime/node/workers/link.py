@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from duetime.errors import Failed, RequestError, SetupError, Unavailable
-from duetime.node.background import spawn
+from duetime.serving.background import spawn
 
 log = logging.getLogger(__name__)
 

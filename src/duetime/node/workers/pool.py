@@ -13,18 +13,20 @@ import logging
 import socket
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from duetime.errors import SetupError
 from duetime.metrics.report import Report
-from duetime.node.background import spawn
 from duetime.node.orders import Arrangement, Control, Order, Receipt, Troubles
 from duetime.node.worker import Worker, WorkerSetup
 from duetime.node.workers.door import Chute, Door
 from duetime.node.workers.link import Gone
 from duetime.node.workers.process import WorkerProcess
+from duetime.serving.background import spawn
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 CHECK_S = 1.0
 SLOW_S = 0.5  # without an answer, and a worker gets no new connection; nobody waits longer for it
@@ -62,10 +64,10 @@ class Pool:
         await _briefly(worker.link.call(Worker.settle) for worker in self._workers.values())
 
     async def mistakes(self) -> dict[str, str]:
-        for worker in list(self._workers.values()):
-            with contextlib.suppress(Gone):
-                return await worker.link.call(Worker.mistakes)
-        return {}
+        return await self._ask_any(Worker.mistakes) or {}
+
+    async def describe_pipelines(self) -> list[str]:
+        return await self._ask_any(Worker.describe_pipelines) or []
 
     async def load(self, order: Order) -> Receipt:
         await self._opened.wait()
@@ -144,6 +146,12 @@ class Pool:
         """The last answer of a worker that is slow stands."""
         workers = [worker for worker in self._workers.values() if worker.has_spoken and not worker.is_slow]
         await _briefly(spawn(question(worker)) for worker in workers)
+
+    async def _ask_any(self, question: Callable[[Worker], Coroutine[Any, Any, T]]) -> T | None:
+        for worker in list(self._workers.values()):
+            with contextlib.suppress(Gone):
+                return await worker.link.call(question)
+        return None
 
     async def _keep(self, setup: WorkerSetup) -> None:
         pause_s = FIRST_RETRY_S

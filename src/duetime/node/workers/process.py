@@ -9,11 +9,11 @@ import subprocess
 import sys
 
 from duetime.metrics.report import Report
-from duetime.node.background import in_thread
 from duetime.node.orders import Control, Troubles
 from duetime.node.worker import Worker, WorkerSetup
 from duetime.node.workers.door import Chute, Door
 from duetime.node.workers.link import Gone, Link
+from duetime.serving.background import in_thread
 
 # The worker takes our import path, and not its working folder, where a random.py would replace Python's own.
 _BOOT = (

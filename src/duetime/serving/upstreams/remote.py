@@ -11,7 +11,18 @@ from time import monotonic_ns
 from typing import NamedTuple
 from urllib.parse import quote
 
-from duetime.errors import Expired, Failed, Invalid, Refused, RequestError, TooLarge, Unavailable, quoted
+from duetime.errors import (
+    Blocked,
+    Expired,
+    Failed,
+    Invalid,
+    Refused,
+    RequestError,
+    TooLarge,
+    Unavailable,
+    quoted,
+    reworded,
+)
 from duetime.metrics.meter import outcome_of
 from duetime.protocol.between_nodes import Offer, read_load, read_timing
 from duetime.protocol.caller import decode_error
@@ -202,8 +213,10 @@ class _Sending(Parcel):
         if (key := model.upstream.settings.key) and key in str(error):  # some servers quote what they refuse
             error = type(error)(str(error).replace(key, "[key]"))
         is_bad_input = isinstance(error, Invalid) and status in (400, 422)  # a proxy's 405, say, is not
-        if is_bad_input or (status >= 400 and isinstance(error, Refused | Expired | TooLarge | Failed)):
-            self._fail(type(error)(f"upstream {model.upstream.name!r}: {error}"))
+        if is_bad_input or (
+            status >= 400 and isinstance(error, Blocked | Refused | Expired | TooLarge | Failed)
+        ):
+            self._fail(reworded(error, f"upstream {model.upstream.name!r}: {error}"))
             return
         # It is draining, has lost the model or refuses our key, which is not the caller's doing.
         model.upstream.look_again(model.errand.offer.name)
@@ -226,7 +239,9 @@ class _Sending(Parcel):
         if self.resent and isinstance(error, Refused):  # a refusal promises that it never ran
             error = Unavailable(f"upstream {upstream.name!r} dropped the request, and then refused it; retry")
         if self.was_sent:
-            upstream.results[upstream.name, outcome_of(error)] += 1
+            upstream.results[
+                upstream.name, "answered" if isinstance(error, Blocked) else outcome_of(error)
+            ] += 1
         if request is not None:
             request.place = None
             request.fail(error)

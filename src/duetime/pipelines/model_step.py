@@ -1,0 +1,90 @@
+"""A stage that asks a model. It goes through the model's scheduler and router, like a caller's request."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Protocol
+
+from duetime.config.pipeline_settings import ModelCall
+from duetime.errors import Failed, NotFound, Refused, RequestError, Unavailable
+from duetime.pipelines.step import Leg
+from duetime.request import Backlog, Taker
+from duetime.serving.refit import misfit
+from duetime.serving.version import Target
+from duetime.tensors import Signature
+
+
+class Models(Protocol):
+    def find(self, name: str, pinned: str | None, headers: Mapping[bytes, bytes] | None = None) -> Target: ...
+
+    def varies(self, name: str) -> bool:
+        """Whether a canary takes some of its requests."""
+
+
+class ModelStep:
+    def __init__(self, call: ModelCall, models: Models, signature: Signature) -> None:
+        """`signature` has the tensors that the pipeline was wired for. A later version must have them too."""
+        self._name, self._pinned, self._models, self._signature = call.model, call.version, models, signature
+        self._fit: set[Target] = set()
+        self._only: Target | None = None
+
+    @property
+    def ready(self) -> bool:
+        with contextlib.suppress(RequestError):
+            return self._find(None).model.ready
+        return False
+
+    def forget(self) -> None:
+        """What serves for the name may have changed."""
+        self._fit.clear()
+        self._only = None
+
+    def is_full(self, arrival_ns: int, budget_ns: int) -> bool:
+        only = self._only
+        return only is not None and isinstance(only.model.turn_away(arrival_ns, budget_ns), Refused)
+
+    def backlog(self, now_ns: int) -> Backlog:
+        return Backlog(0, 0, 0) if self._only is None else self._only.model.backlog(now_ns)
+
+    def submit(self, request: Leg) -> None:
+        target = request.target = self._only or self._find(request.terms().headers)
+        target.model.submit(request)
+
+    def cancel(self, request: Leg) -> None:
+        self.time_out(request)
+        if (target := request.target) is not None:
+            request.target = None
+            target.unanswered("cancelled", request.began_ns)
+
+    def time_out(self, request: Leg) -> None:
+        if request.target is not None:
+            request.target.model.cancel(request)
+
+    def _find(self, headers: Mapping[bytes, bytes] | None) -> Target:
+        try:
+            target = self._models.find(self._name, self._pinned, headers)
+        except NotFound as error:  # a 404 would say that the pipeline does not exist
+            raise Unavailable(str(error)) from None
+        if target not in self._fit:
+            model = target.model
+            if difference := misfit(model.signature, self._signature, is_fallback=False):
+                raise Failed(
+                    f"version {model.version} of model {self._name!r} is not like the one that the pipeline "
+                    f"started with: it {difference}; roll it back, or mend the pipeline and restart"
+                )
+            self._fit.add(target)
+        if self._pinned or not self._models.varies(self._name):
+            self._only = target
+        return target
+
+
+class BuiltInStep:
+    def __init__(self, taker: Taker) -> None:
+        self._taker = taker
+
+    def submit(self, request: Leg) -> None:
+        self._taker.submit(request)
+
+    def cancel(self, request: Leg) -> None:
+        self._taker.cancel(request)
+
+    time_out = cancel

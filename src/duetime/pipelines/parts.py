@@ -1,0 +1,134 @@
+"""What a pipeline's stages need started: stores, runners and built-in runtimes."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from time import monotonic_ns
+
+from duetime.config.pipeline_settings import (
+    FeatureSettings,
+    FunctionSettings,
+    ImageSettings,
+    PipelineSettings,
+    RedisSettings,
+    SqliteSettings,
+    StageSettings,
+    TextSettings,
+    TopKSettings,
+    place_of,
+)
+from duetime.config.settings import ModelSettings
+from duetime.errors import RequestError, SetupError, needs_extra
+from duetime.metrics.meter import Meter
+from duetime.pipelines.built_in.image import ImageRuntime
+from duetime.pipelines.built_in.text import TextRuntime
+from duetime.pipelines.built_in.top_k import TopKRuntime
+from duetime.pipelines.features.rows import RowReader
+from duetime.pipelines.features.step import Features
+from duetime.pipelines.features.store import Store
+from duetime.pipelines.functions.function import Function
+from duetime.pipelines.functions.nursery import Nursery
+from duetime.routing.alarms import Alarms
+from duetime.runtimes.sources import FoundModel
+from duetime.serving.background import in_thread
+from duetime.serving.dispatcher import Dispatcher
+from duetime.serving.loading import LoadedModel
+from duetime.serving.model import ServedModel
+from duetime.serving.warmup import RUNS_PER_SIZE, Profile
+from duetime.tensors import TensorSpec
+
+BuiltIn = ImageRuntime | TextRuntime | TopKRuntime
+
+
+@dataclass(frozen=True)
+class Shared:
+    """By all the pipelines of a worker."""
+
+    nursery: Nursery
+    alarms: Alarms
+    dispatcher_for: Callable[[str], Dispatcher]
+
+
+class Parts:
+    def __init__(self, settings: PipelineSettings, shared: Shared) -> None:
+        self.features: dict[str, Features] = {}
+        self.functions: dict[str, Function] = {}
+        self._settings, self._shared = settings, shared
+        self._built_in: dict[tuple[str, TensorSpec | None], ServedModel] = {}
+
+    async def open(self) -> None:
+        """Raises the SetupError of the first stage that has one."""
+        stages = self._settings.stages
+        outcomes = await asyncio.gather(*map(self._open, stages), return_exceptions=True)
+        for stage, outcome in zip(stages, outcomes, strict=True):
+            if isinstance(outcome, SetupError):
+                raise SetupError(f"{place_of(self._settings.name, stage.name)}: {outcome}")
+            if outcome is not None:
+                raise outcome
+
+    def built_in(self, stage: StageSettings, scores: TensorSpec | None) -> ServedModel:
+        """Top-k is made last of all, since it needs to know its `scores`."""
+        if isinstance(stage.work, TopKSettings) and scores and (stage.name, scores) not in self._built_in:
+            self._built_in[stage.name, scores] = self._schedule(
+                self._warm(stage, TopKRuntime(stage.work, scores))
+            )
+        return self._built_in[stage.name, scores]
+
+    def close(self) -> None:
+        for features in self.features.values():
+            features.store.close()
+        for function in self.functions.values():
+            function.close()
+
+    async def _open(self, stage: StageSettings) -> None:
+        work, name = stage.work, stage.name
+        if isinstance(work, FeatureSettings):
+            reader = RowReader(name, work, stage.default)
+            self.features[name] = Features(place_of(self._settings.name, name), work, reader, _store(work))
+            await self.features[name].store.open()
+        elif isinstance(work, FunctionSettings):
+            self.functions[name] = Function(work, self._shared.nursery, self._shared.alarms)
+            await self.functions[name].open()
+        elif isinstance(work, ImageSettings | TextSettings):
+            make = (
+                partial(ImageRuntime, work) if isinstance(work, ImageSettings) else partial(TextRuntime, work)
+            )
+            self._built_in[name, None] = self._schedule(await in_thread(lambda: self._warm(stage, make())))
+
+    def _warm(self, stage: StageSettings, runtime: BuiltIn) -> LoadedModel:
+        timings_ns = []
+        for _ in range(RUNS_PER_SIZE):
+            began_ns = monotonic_ns()
+            try:
+                runtime.run(runtime.sample)
+            except RequestError:  # its limits are tighter than the sample
+                break
+            timings_ns.append(monotonic_ns() - began_ns)
+        profile = Profile(
+            runtime.sample if timings_ns else None, independent=False, timings_ns={1: timings_ns}
+        )
+        found = FoundModel(stage.name, "", "", ModelSettings(max_queue=self._settings.max_queue))
+        return LoadedModel(found, runtime, profile, None)
+
+    def _schedule(self, loaded: LoadedModel) -> ServedModel:
+        """It has a plan of its own. In the models', a short budget would wait for their long runs."""
+        dispatcher = self._shared.dispatcher_for(f"{self._settings.name}/{loaded.found.name}")
+        return ServedModel(loaded, dispatcher, Meter())
+
+
+def _store(settings: FeatureSettings) -> Store:
+    if isinstance(settings.store, RedisSettings):
+        if find_spec("hiredis") is None:
+            raise needs_extra("Redis", "redis")
+        from duetime.pipelines.features.redis.store import RedisStore
+
+        return RedisStore(settings)
+    if isinstance(settings.store, SqliteSettings):
+        from duetime.pipelines.features.sqlite import SqliteStore
+
+        return SqliteStore(settings)
+    from duetime.pipelines.features.feast import FeastStore
+
+    return FeastStore(settings)

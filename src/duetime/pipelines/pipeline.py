@@ -1,0 +1,124 @@
+"""A pipeline, as one thing that answers. It decides who gets in; `run.py` does the rest.
+
+Rules:
+- A request is refused at once if one of its models is known to have no room for it.
+- Between stages a request waits only for the event loop, so a crowd that waits long to be read means that the
+  loop is overloaded. A burst is let in. Once it lasts, those that have waited are refused, which keeps each
+  pass of the loop short enough for the rest.
+"""
+
+from collections.abc import Iterable
+
+from duetime.config.pipeline_settings import VERSION
+from duetime.config.settings import ModelSettings
+from duetime.errors import Invalid, Refused, RequestError, TooLarge
+from duetime.metrics.meter import Meter
+from duetime.pipelines.model_step import ModelStep
+from duetime.pipelines.run import Circuit, Run
+from duetime.request import PIPELINE, Backlog, Forecast, Request
+from duetime.scheduling.overload import Overload
+from duetime.scheduling.work import Tally, expired
+from duetime.tensors import Signature, TensorSpec
+
+CROWD = 16  # requests at work. With fewer, one that is slow to arrive is on a slow link.
+LAG_SHARE = 8  # a wait of this part of the deadline is long
+
+
+class Pipeline:
+    platform, version = PIPELINE, VERSION
+
+    def __init__(self, circuit: Circuit, inputs: Iterable[TensorSpec], meter: Meter) -> None:
+        settings = circuit.settings
+        self.name, self.budget_ns = settings.name, settings.budget_ns
+        self.signature = Signature(inputs, (value.spec for value in circuit.outputs))
+        self._circuit, self._meter, self._clock_ns = circuit, meter, circuit.clock_ns
+        circuit.on_end = self._ended
+        self._first, *self._others = self.signature.inputs
+        self._models = [(each, each.step) for each in circuit.stages if isinstance(each.step, ModelStep)]
+        self._needed = [(stage.index, step) for stage, step in self._models if stage.default is None]
+        self._timed, self._patient = Tally(settings.max_queue), Tally(settings.max_queue)
+        self._overload = Overload()
+        self._usual_priority = settings.priority or ModelSettings.priority
+        self._typical_ns = 0
+        self._busy = Refused(
+            f"pipeline {self.name!r} has too much work to answer in time; retry, or allow longer"
+        )
+
+    @property
+    def ready(self) -> bool:
+        return all(step.ready for _, step in self._needed)
+
+    @property
+    def at_work(self) -> int:
+        return self._timed.count + self._patient.count
+
+    def turn_away(self, arrival_ns: int, budget_ns: int) -> RequestError | None:
+        if not budget_ns:
+            return None
+        now_ns = self._clock_ns()
+        if (now_ns - arrival_ns) * LAG_SHARE > budget_ns:
+            if arrival_ns + budget_ns <= now_ns:
+                return expired(self.name, budget_ns)
+            if self._is_overloaded(now_ns, Request({}, 0, arrival_ns, budget_ns, self._usual_priority)):
+                return self._busy
+        if self._timed.count:
+            finishes_ns = self._circuit.budgets.timetable(budget_ns).finishes_ns
+            for index, step in self._needed:
+                if step.is_full(arrival_ns, finishes_ns[index]):
+                    return self._busy
+        return None
+
+    def submit(self, request: Request) -> None:
+        now_ns, settings = self._clock_ns(), self._circuit.settings
+        request.rows = rows = len(request.inputs[self._first])
+        request.priority = request.priority or settings.priority
+        tally = self._timed if request.budget_ns else self._patient
+        for name in self._others:
+            if (got := len(request.inputs[name])) != rows:
+                request.fail(
+                    Invalid(f"input {name!r}: expected {rows} rows, as {self._first!r} has, got {got}")
+                )
+                return
+        if not rows:
+            request.fail(Invalid(f"input {self._first!r}: expected at least one row"))
+        elif rows > settings.max_rows:
+            request.fail(TooLarge(f"{rows} rows are over {settings.max_rows}; send fewer, or raise max_rows"))
+        elif not tally.has_room(request):
+            request.fail(Refused(f"pipeline {self.name!r} is full; retry later, or raise max_queue"))
+        elif (now_ns - request.arrival_ns) * LAG_SHARE > request.budget_ns > 0 and self._is_shed(
+            now_ns, request
+        ):
+            request.fail(self._busy)
+        else:
+            tally.add(request)
+            Run(self._circuit, request, now_ns).start()
+
+    def cancel(self, request: Request) -> None:
+        if isinstance(request.place, Run):
+            request.place.cancel()
+
+    def backlog(self, now_ns: int) -> Backlog:
+        backlogs = [step.backlog(now_ns) for _, step in self._models]
+        each_ns = max((each.each_ns for each in backlogs), default=0)
+        return Backlog(sum(each.ahead_ns for each in backlogs), self._typical_ns, each_ns)
+
+    def forecast(self, now_ns: int, request: Request) -> Forecast:
+        ahead_ns, run_ns, _ = self.backlog(now_ns)
+        return Forecast(ahead_ns, run_ns, ahead_ns)
+
+    def _is_shed(self, now_ns: int, request: Request) -> bool:
+        """A front end lets in, unasked, any request that names a priority or a timeout."""
+        return not 0 < request.priority < self._usual_priority and self._overload.is_lasting(now_ns, request)
+
+    def _is_overloaded(self, now_ns: int, waiting: Request) -> bool:
+        if self._timed.count < CROWD:
+            return False
+        self._overload.refused(now_ns, waiting)
+        return self._overload.is_lasting(now_ns, waiting)
+
+    def _ended(self, request: Request, run_ns: int) -> None:
+        (self._timed if request.budget_ns else self._patient).remove(request)
+        if run_ns:
+            self._meter.ran(request.rows, run_ns, 0)
+            # It follows the quick ones, since `backlog` gives the wait apart.
+            self._typical_ns = min(run_ns, self._typical_ns + self._typical_ns // 16 or run_ns)

@@ -1,0 +1,239 @@
+"""One request's way through a pipeline, to its one outcome. It has no clock of its own, and does no I/O.
+
+Rules:
+- A stage begins as soon as those that it needs have ended. There is an answer only once all have, so a check
+  stands between the caller and every answer, whatever its quality.
+- A stage that fails, or reaches its cut-off, gives its default. With none it ends the request, in its name.
+- Bad input is never hidden by a default.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from duetime.config.pipeline_settings import PipelineSettings, place_of
+from duetime.config.units import format_duration
+from duetime.errors import Expired, Failed, RequestError, reworded
+from duetime.metrics.meter import outcome_of
+from duetime.pipelines.budgets import Budgets, Timetable
+from duetime.pipelines.stage import Stage
+from duetime.pipelines.step import Leg, Value
+from duetime.request import Course, Origin, Request, Terms
+from duetime.routing.alarms import Alarms
+from duetime.routing.flight import LOOK_EVERY_NS
+from duetime.routing.reasons import AFTER_ERROR
+from duetime.scheduling.work import NEVER
+from duetime.tensors import Tensors
+
+log = logging.getLogger(__name__)
+
+_NOT_BEGUN = _OVER = -1
+
+
+@dataclass(slots=True)
+class Circuit:
+    """What the runs of one pipeline share."""
+
+    settings: PipelineSettings
+    stages: Sequence[Stage]
+    outputs: Sequence[Value]
+    budgets: Budgets
+    clock_ns: Callable[[], int]
+    alarms: Alarms
+    on_end: Callable[[Request, int], None] = lambda request, run_ns: None
+    """Once for each run. `run_ns` is 0 unless it is answered."""
+
+
+class Run:
+    __slots__ = (
+        "_began_ns",
+        "_circuit",
+        "_ended",
+        "_live",
+        "_origins",
+        "_request",
+        "_slots",
+        "_terms",
+        "_timetable",
+        "_took_ns",
+        "wake_ns",
+    )
+
+    def __init__(self, circuit: Circuit, request: Request, now_ns: int) -> None:
+        self._circuit, self._request, self._began_ns = circuit, request, now_ns
+        self._slots = dict(request.inputs)
+        self._timetable: Timetable | None = None
+        if request.budget_ns:
+            self._timetable = circuit.budgets.timetable(request.budget_ns)
+        self._live: list[Leg] = []
+        self._took_ns = [_NOT_BEGUN] * len(circuit.stages)
+        self._ended = 0  # a bit for each stage
+        self._origins: dict[int, Origin] | None = None  # of stages that were degraded or forwarded
+        self._terms: Terms | None = None
+        self.wake_ns = NEVER
+
+    def terms(self) -> Terms:
+        if self._terms is None:
+            terms = self._request.terms()
+            local_only = terms.local_only or self._circuit.settings.local_only
+            self._terms = terms._replace(local_only=local_only, outputs=())
+        return self._terms
+
+    def start(self) -> None:
+        self._request.place = self
+        self._begin_those_ready(self._circuit.stages, self._began_ns)
+
+    def cancel(self) -> None:
+        self._end(0)
+
+    def answered(self, leg: Leg, outputs: Tensors) -> None:
+        if leg not in self._live:
+            return
+        stage = self._circuit.stages[leg.index]
+        if stage.keep is not None:
+            try:
+                outputs = stage.keep(outputs, self._request.rows)
+            except RequestError as error:
+                self.failed(leg, error)
+                return
+        self._go_on(leg, stage, outputs)
+
+    def failed(self, leg: Leg, error: RequestError) -> None:
+        if leg not in self._live:
+            return  # the scheduler had already dropped it when it was cancelled
+        stage = self._circuit.stages[leg.index]
+        if stage.default is not None and error.code in AFTER_ERROR and self.terms().may_degrade:
+            leg.origin = Origin("default", AFTER_ERROR[error.code], degraded=True)
+            rows = self._request.rows
+            self._go_on(leg, stage, {slot: np.repeat(row, rows, 0) for slot, row in stage.default.items()})
+            return
+        self._live.remove(leg)
+        took_ns = self._took_ns[leg.index] = self._circuit.clock_ns() - leg.began_ns
+        stage.meter.ended(outcome_of(error), took_ns)
+        self._fail(reworded(error, f"{place_of(self._circuit.settings.name, stage.name)}: {error}"))
+
+    def wake(self, now_ns: int) -> None:
+        for leg in [leg for leg in self._live if leg.until_ns <= now_ns]:
+            if leg in self._live:
+                self._circuit.stages[leg.index].step.time_out(leg)
+            if leg in self._live:
+                allowed = format_duration(max(leg.until_ns - leg.began_ns, 0))
+                leg.fail(
+                    Expired(f"it did not end in the {allowed} that it had; raise its budget, or speed it up")
+                )
+        for leg in self._live:
+            self._wake_by(leg.until_ns, now_ns)
+
+    def _wake_by(self, when_ns: int, now_ns: int) -> None:
+        """Most runs end before their first stage's cut-off, and so set only one alarm."""
+        if when_ns < self.wake_ns:
+            self._circuit.alarms.set(self, min(when_ns, now_ns + LOOK_EVERY_NS, self.wake_ns))
+
+    def _go_on(self, leg: Leg, stage: Stage, slots: Tensors) -> None:
+        circuit, origin = self._circuit, leg.origin
+        self._live.remove(leg)
+        now_ns = circuit.clock_ns()
+        took_ns = self._took_ns[leg.index] = now_ns - leg.began_ns
+        stage.meter.ended("degraded" if origin is not None and origin.degraded else "full", took_ns)
+        if origin is not None and (origin.degraded or origin.served_by):
+            self._origins = (self._origins or {}) | {leg.index: origin}
+        self._slots.update(slots)
+        self._ended |= 1 << leg.index
+        if self._ended.bit_count() == len(self._took_ns):
+            self._answer(now_ns)
+        else:
+            self._begin_those_ready(stage.followers, now_ns)
+
+    def _begin_those_ready(self, stages: Sequence[Stage], now_ns: int) -> None:
+        for stage in stages:
+            if not stage.needs & ~self._ended and self._took_ns[stage.index] == _NOT_BEGUN:
+                self._begin(stage, now_ns)
+                if self._ended == _OVER:
+                    return
+
+    def _begin(self, stage: Stage, now_ns: int) -> None:
+        request, index = self._request, stage.index
+        arrival_ns = request.arrival_ns
+        if self._timetable is None:
+            budget_ns, until_ns = 0, min(now_ns + stage.patience_ns, NEVER)
+        else:
+            budget_ns = self._timetable.cut_off_ns(index, now_ns - arrival_ns)
+            until_ns = arrival_ns + budget_ns
+        leg = Leg(self._slots, request.size, arrival_ns, budget_ns, request.priority)
+        leg.owner, leg.index, leg.target, leg.rows = self, index, None, request.rows
+        leg.began_ns, leg.until_ns, self._took_ns[index] = now_ns, until_ns, 0
+        self._live.append(leg)
+        if until_ns < self.wake_ns:
+            self._wake_by(until_ns, now_ns)
+        try:
+            leg.inputs = stage.gather(self._slots)
+            stage.step.submit(leg)
+        except RequestError as error:
+            self.failed(leg, error)
+        except Exception:  # this may be called for a whole batch, whose other members must still go on
+            log.exception("failed in %s", place_of(self._circuit.settings.name, stage.name))
+            self.failed(leg, Failed("the server failed; its log has the cause"))
+
+    def _answer(self, now_ns: int) -> None:
+        request, slots, circuit = self._request, self._slots, self._circuit
+        if now_ns - request.arrival_ns > request.budget_ns > 0:
+            deadline = format_duration(request.budget_ns)
+            name = circuit.settings.name
+            self._fail(Expired(f"the deadline of {deadline} passed before pipeline {name!r} could answer"))
+            return
+        outputs = {
+            spec.name: slots[slot] if column is None else slots[slot][:, column]
+            for spec, slot, column in circuit.outputs
+        }
+        request.course = self._course()
+        self._end(run_ns := now_ns - self._began_ns or 1)
+        request.answer(outputs, self._began_ns - request.arrival_ns, run_ns)
+
+    def _fail(self, error: RequestError) -> None:
+        request = self._request
+        self._drop_legs()
+        request.course = self._course()
+        self._end(0)
+        request.fail(error)
+
+    def _course(self) -> Course:
+        stages, origins = self._circuit.stages, self._origins or {}
+        labels = self._timetable.labels if self._timetable else ["no deadline"] * len(stages)
+        if origins:
+            labels = [label + _told(origins.get(index)) for index, label in enumerate(labels)]
+        timing = "".join(
+            [
+                f', {stage.name};dur={took_ns / 1e6:.3f};desc="{label}"'
+                for stage, took_ns, label in zip(stages, self._took_ns, labels, strict=True)
+                if took_ns != _NOT_BEGUN
+            ]
+        )
+        if not origins:
+            return Course(timing)
+        named = [(stages[index].name, origins[index]) for index in sorted(origins)]
+        return Course(
+            timing,
+            tuple(name for name, origin in named if origin.degraded),
+            tuple(name for name, origin in named if origin.served_by),
+        )
+
+    def _drop_legs(self) -> None:
+        while self._live:
+            leg = self._live.pop()
+            stage = self._circuit.stages[leg.index]
+            stage.step.cancel(leg)
+            self._took_ns[leg.index] = self._circuit.clock_ns() - leg.began_ns
+            stage.meter.outcomes["cancelled"] += 1
+
+    def _end(self, run_ns: int) -> None:
+        if self._live:
+            self._drop_legs()
+        self._request.place, self.wake_ns, self._ended = None, NEVER, _OVER
+        self._circuit.on_end(self._request, run_ns)
+        del self._request, self._slots, self._terms  # an alarm may hold this for a second more
+
+
+def _told(origin: Origin | None) -> str:
+    return "" if origin is None else f" ({origin.place}: {origin.reason})"

@@ -1,0 +1,28 @@
+"""A stage, ready to run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from duetime.metrics.meter import StageMeter
+from duetime.pipelines.step import Step
+from duetime.scheduling.work import NEVER
+from duetime.tensors import Tensors
+
+
+@dataclass(slots=True, eq=False)
+class Stage:
+    name: str
+    step: Step
+    gather: Callable[[Tensors], Tensors]
+    """From the request's slots to the step's inputs. Raises a RequestError."""
+    keep: Callable[[Tensors, int], Tensors] | None = None
+    """From the step's outputs, and the number of rows, to new slots. Raises a RequestError."""
+    default: Tensors | None = None
+    """One row of each slot."""
+    patience_ns: int = NEVER
+    """What a request with no deadline allows it."""
+    index: int = 0
+    needs: int = 0
+    """A bit for each stage that it waits for."""
+    followers: list["Stage"] = field(default_factory=list)
+    meter: StageMeter = field(default_factory=StageMeter)

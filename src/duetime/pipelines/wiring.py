@@ -1,0 +1,186 @@
+"""Joins stages by the values that they make and take, and checks that those agree."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from duetime.config.pipeline_settings import (
+    FeatureSettings,
+    FunctionSettings,
+    ModelCall,
+    PipelineSettings,
+    StageSettings,
+    TopKSettings,
+    ValueType,
+    place_of,
+)
+from duetime.errors import RequestError, SetupError
+from duetime.pipelines.budgets import Budgets
+from duetime.pipelines.defaults import rows_of
+from duetime.pipelines.features.step import PATIENCE_NS, Features
+from duetime.pipelines.feeds import Feed, Picks
+from duetime.pipelines.model_step import BuiltInStep, Models, ModelStep
+from duetime.pipelines.stage import Stage
+from duetime.pipelines.step import Step, Value
+from duetime.protocol.layout import listed, shortened
+from duetime.protocol.records import DEGRADED
+from duetime.request import PIPELINE, Answerer
+from duetime.tensors import Signature, Tensors, TensorSpec
+
+FUNCTION_PATIENCE_NS = 60 * 10**9
+
+
+class FunctionStep(Step, Protocol):
+    def bind(self, values: Sequence[Value]) -> None: ...
+
+
+class Parts(Protocol):
+    """What has been started for each stage, by its name."""
+
+    @property
+    def features(self) -> Mapping[str, Features]: ...
+
+    @property
+    def functions(self) -> Mapping[str, FunctionStep]: ...
+
+    def built_in(self, stage: StageSettings, scores: TensorSpec | None) -> Answerer: ...
+
+
+class Wired(NamedTuple):
+    inputs: list[TensorSpec]
+    stages: list[Stage]
+    outputs: list[Value]
+    budgets: Budgets
+
+
+def wire(settings: PipelineSettings, parts: Parts, models: Models) -> Wired:
+    """Raises SetupError for a mistake, and a RequestError while a model's tensors cannot be known."""
+    return _Wiring(settings, parts, models).run()
+
+
+def _values_of(types: Mapping[str, ValueType]) -> list[Value]:
+    return [Value(TensorSpec(name, *each), name) for name, each in types.items()]
+
+
+def _slots_of(values: Iterable[Value]) -> Callable[[Tensors], Tensors]:
+    names = list(dict.fromkeys(value.slot for value in values))
+    return lambda slots: {name: slots[name] for name in names}
+
+
+class _Wiring:
+    def __init__(self, settings: PipelineSettings, parts: Parts, models: Models) -> None:
+        self._settings, self._parts, self._models = settings, parts, models
+        self._known = {value.spec.name: value for value in _values_of(settings.inputs)}
+        self._makers: dict[str, int] = {}
+        self._stages: list[Stage] = []
+        self._needs: list[set[int]] = []
+        self._bindings: list[Callable[[], None]] = []
+
+    def run(self) -> Wired:
+        settings = self._settings
+        for each in settings.stages:
+            self._needs.append({stage.index for stage in self._stages if stage.name in each.after})
+            try:
+                self._add(each)
+            except (SetupError, RequestError) as error:
+                raise type(error)(f"{place_of(settings.name, each.name)}: {error}") from None
+        budgets = Budgets(settings, self._needs)
+        try:
+            if DEGRADED in settings.outputs:
+                raise SetupError(f"a record says {DEGRADED!r} of itself, so give that value another name")
+            outputs = [self._find(name) for name in settings.outputs]
+        except SetupError as error:
+            raise SetupError(f"pipeline {settings.name!r}, outputs: {error}") from None
+        for bind in self._bindings:
+            bind()
+        return Wired([self._known[name].spec for name in settings.inputs], self._stages, outputs, budgets)
+
+    def _add(self, settings: StageSettings) -> None:
+        work = settings.work
+        if isinstance(work, FeatureSettings):
+            stage, made = self._features(settings.name, work)
+        elif isinstance(work, FunctionSettings):
+            stage, made = self._function(settings.name, work)
+        elif isinstance(work, ModelCall):
+            stage, made = self._model(settings.name, work)
+        else:
+            scores = self._take(work.input).spec if isinstance(work, TopKSettings) else None
+            model = self._parts.built_in(settings, scores)
+            picks = Picks(model.signature.outputs, None)
+            stage = Stage(settings.name, BuiltInStep(model), self._feeds(model.signature, {}), picks)
+            made = picks.values
+        if settings.default is not None and not isinstance(work, FeatureSettings):
+            stage.default = rows_of(
+                settings.default, {value.spec.name: value.spec for value in made}, "default"
+            )
+        stage.index, stage.needs = len(self._stages), sum(1 << index for index in self._needs[-1])
+        for index in self._needs[-1]:
+            self._stages[index].followers.append(stage)
+        self._stages.append(stage)
+        for value in made:
+            self._make(value, stage.index)
+
+    def _features(self, name: str, work: FeatureSettings) -> tuple[Stage, list[Value]]:
+        features, parts = self._parts.features[name], [self._take(each) for each in work.key_values]
+        features.bind(parts)
+        return Stage(name, features, _slots_of(parts), patience_ns=PATIENCE_NS), features.values
+
+    def _function(self, name: str, work: FunctionSettings) -> tuple[Stage, list[Value]]:
+        function, given = (
+            self._parts.functions[name],
+            [self._take(each) for each in work.inputs or self._known],
+        )
+        self._bindings.append(partial(function.bind, given))
+        stage = Stage(name, function, _slots_of(given), patience_ns=FUNCTION_PATIENCE_NS)
+        return stage, _values_of(work.outputs or {})
+
+    def _model(self, name: str, call: ModelCall) -> tuple[Stage, list[Value]]:
+        model = self._models.find(call.model, call.version).model
+        signature = model.signature
+        if model.platform == PIPELINE:
+            raise SetupError(f"{call.model!r} is a pipeline, and a stage asks only models; copy its stages")
+        if not signature.outputs:
+            raise SetupError(f"the upstream of model {call.model!r} lists no tensors; declare them there")
+        if unknown := next((each for each in call.inputs if each not in signature.inputs), None):
+            raise SetupError(
+                f"inputs: the model has no input {unknown!r}; it takes {listed(signature.inputs)}"
+            )
+        gather, picks = self._feeds(signature, call.inputs), Picks(signature.outputs, call.outputs)
+        step = ModelStep(call, self._models, Signature(signature.inputs.values(), picks.used.values()))
+        return Stage(name, step, gather, picks), picks.values
+
+    def _feeds(
+        self, signature: Signature, chosen: Mapping[str, Sequence[str]]
+    ) -> Callable[[Tensors], Tensors]:
+        feeds = [
+            (name, Feed(spec, [self._take(each) for each in chosen.get(name, [name])]))
+            for name, spec in signature.inputs.items()
+        ]
+        return lambda slots: {name: feed(slots) for name, feed in feeds}
+
+    def _take(self, name: str) -> Value:
+        value = self._find(name)
+        if name in self._makers:
+            self._needs[-1].add(self._makers[name])
+        return value
+
+    def _find(self, name: str) -> Value:
+        if name not in self._known:
+            nearest = get_close_matches(name, self._known, n=1)
+            known = f"there are {shortened(', '.join(map(repr, self._known)))}"
+            raise SetupError(
+                f"it needs {name!r}, which is not an input and which no earlier stage makes; "
+                + (f"did you mean {nearest[0]!r}?" if nearest else known)
+            )
+        return self._known[name]
+
+    def _make(self, value: Value, index: int) -> None:
+        if (name := value.spec.name) in self._known:
+            other = (
+                f"stage {self._stages[self._makers[name]].name!r} makes"
+                if name in self._makers
+                else "is an input"
+            )
+            raise SetupError(f"it makes {name!r}, which {other} too; give one of them another name")
+        self._known[name], self._makers[name] = value, index

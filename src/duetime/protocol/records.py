@@ -1,0 +1,170 @@
+"""A pipeline's plainer bodies: flat JSON records, and an image on its own. Tensors still work beside them."""
+
+import json
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from duetime.errors import Invalid, one_line
+from duetime.protocol.infer_request import MAX_CACHED_LAYOUTS, Envelope, RequestDecoder
+from duetime.protocol.infer_response import AnswerParameters, ResponseEncoder, texts_of
+from duetime.protocol.json_tensors import JsonReader, convert, spell_non_finite
+from duetime.protocol.layout import Layout, listed, shortened
+from duetime.tensors import DTYPES, Shape, Signature, Tensor, Tensors, TensorSpec, object_tensor
+
+DEGRADED = "degraded"
+
+_IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
+_SCALARS: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "O": str}
+_ONE: Envelope[Any] = Envelope([])
+_MANY: Envelope[Any] = Envelope([])
+_encode = msgspec.json.Encoder().encode
+
+
+class RecordDecoder(RequestDecoder):
+    def __init__(self, signature: Signature) -> None:
+        super().__init__(signature)
+        specs = self._specs = list(signature.inputs.values())
+        self._by_shape: dict[tuple[str, Shape], JsonReader] = {}
+        self._takes_file = [(spec.datatype, spec.listed_shape) for spec in specs] == [("BYTES", [-1])]
+        self._quickly = None
+        if all(spec.shape == (-1,) for spec in specs):
+            fields = [
+                (f"f{index}", _SCALARS[DTYPES[spec.datatype].kind], msgspec.field(name=spec.name))
+                for index, spec in enumerate(specs)
+            ]
+            try:
+                self._quickly = msgspec.json.Decoder(msgspec.defstruct("Record", fields, gc=False)).decode
+            except ValueError:  # a name that would need escaping
+                return
+            self._of_one = [(spec.name, self._reader(spec, (1,)).read) for spec in specs]
+
+    def decode(self, body: bytes, json_length: int | None = None) -> tuple[Envelope[Any], Tensors]:
+        if json_length is not None or _begins_as_tensors(body):
+            return super().decode(body, json_length)
+        if self._quickly is not None:
+            try:
+                values = msgspec.structs.astuple(self._quickly(body))
+            except (ValueError, RecursionError):
+                pass
+            else:
+                return _ONE, {
+                    name: read([one]) for (name, read), one in zip(self._of_one, values, strict=True)
+                }
+        if body.startswith(_IMAGE_STARTS):
+            if not self._takes_file:
+                raise Invalid(f"the body is an image, but {self._expected()}; an image goes in as base64")
+            return _ONE, {self._specs[0].name: object_tensor([body], (1,))}
+        parsed = self._parse(body)
+        if isinstance(parsed, dict) and self._is_envelope(parsed):
+            return super().decode(body)
+        records: list[Any] = parsed if isinstance(parsed, list) else [parsed]
+        if not (records and all(isinstance(record, dict) for record in records)):
+            raise Invalid(f"the body holds no record, or not only records; {self._expected()}")
+        return _MANY if records is parsed else _ONE, {
+            spec.name: self._read(spec, records) for spec in self._specs
+        }
+
+    def _expected(self) -> str:
+        return f"expected a JSON object with {shortened(listed(self._signature.inputs))}, or a list of them"
+
+    def _parse(self, body: bytes) -> object:
+        try:
+            return msgspec.json.decode(body)
+        except (ValueError, RecursionError):
+            pass
+        try:
+            return json.loads(body)  # which reads a byte order mark, UTF-16 and a bare NaN
+        except (ValueError, RecursionError) as error:
+            kinds = "JSON, a JPEG or a PNG" if self._takes_file else "JSON"
+            cause = f"is not {kinds} ({one_line(error, 100)})" if body.strip() else "is empty"
+            raise Invalid(f"the body {cause}; {self._expected()}") from None
+
+    def _is_envelope(self, parsed: dict[str, object]) -> bool:
+        match parsed.get("inputs"):
+            case [{"name": _}, *_]:
+                return True
+        return "inputs" in parsed and not parsed.keys() & self._signature.inputs.keys()
+
+    def _read(self, spec: TensorSpec, records: list[dict[str, Any]]) -> Tensor:
+        values: list[Any] = [record.get(spec.name) for record in records]
+        if None in values:
+            where = f" in the record at index {values.index(None)}" * (len(records) > 1)
+            raise Invalid(f"input {spec.name!r}: expected {spec.datatype}, but it is missing or null{where}")
+        shape, declared = [len(values)], spec.listed_shape
+        while len(shape) < len(declared) and values and isinstance(values[0], list):
+            shape.append(len(values[0]))
+            if not all(isinstance(row, list) and len(row) == shape[-1] for row in values):
+                raise Invalid(f"input {spec.name!r}: expected shape {declared}, got lists of unequal length")
+            values = [value for row in values for value in row]
+        reader = self._reader(spec, (*shape, 1) if declared[len(shape) :] == [1] else tuple(shape))
+        layout = reader.layout
+        return reader.read(
+            [convert(_meant(each, layout), index, layout) for index, each in enumerate(values)]
+        )
+
+    def _reader(self, spec: TensorSpec, shape: Shape) -> JsonReader:
+        if (reader := self._by_shape.get((spec.name, shape))) is None:
+            if len(self._by_shape) >= MAX_CACHED_LAYOUTS:
+                self._by_shape.clear()
+            layout = Layout(self._signature, spec.name, spec.datatype, shape)
+            reader = self._by_shape[spec.name, shape] = JsonReader(layout)
+        return reader
+
+
+def _begins_as_tensors(body: bytes) -> bool:
+    return body.startswith((b'{"inputs":[{', b'{"inputs": [{'))
+
+
+def _meant(value: object, layout: Layout) -> object:
+    """Business systems send an id as a number, and an amount as text."""
+    kind = layout.dtype.kind
+    if kind == "O" and type(value) is int:
+        return str(value)
+    try:
+        if kind == "O" and isinstance(value, str):
+            value.encode()
+        elif kind in "iuf" and isinstance(value, str):
+            return msgspec.convert(value.strip(), _SCALARS[kind], strict=False)
+    except UnicodeEncodeError:
+        raise layout.mismatch("text", "half of a surrogate pair") from None
+    except ValueError:
+        pass
+    return value
+
+
+class RecordEncoder(ResponseEncoder):
+    """An answer takes the form of its request."""
+
+    def encode(
+        self,
+        envelope: Envelope[Any],
+        tensors: Tensors,
+        version: str = "",
+        parameters: AnswerParameters | None = None,
+    ) -> tuple[bytes, int | None]:
+        if envelope is not _ONE and envelope is not _MANY:
+            return super().encode(envelope, tensors, version, parameters)
+        marks = {DEGRADED: True} if parameters and parameters.get("quality") == "degraded" else {}
+        text = self._written(envelope, tensors, marks, spelled=False)
+        return self._written(envelope, tensors, marks, spelled=True) if b"null" in text else text, None
+
+    def _written(
+        self, envelope: Envelope[Any], tensors: Tensors, marks: dict[str, bool], *, spelled: bool
+    ) -> bytes:
+        columns = {}
+        for name, spec in self._signature.outputs.items():
+            tensor = tensors[name]
+            if spec.shape == (-1, 1):
+                tensor = tensor[:, 0]
+            if spec.datatype == "BYTES":
+                tensor = np.array(texts_of(name, tensor), object).reshape(tensor.shape)
+            elif spelled and tensor.dtype.kind == "f":
+                tensor = np.array(spell_non_finite(tensor.ravel().tolist()), object).reshape(tensor.shape)
+            columns[name] = tensor.tolist()
+        if envelope is _ONE:
+            return _encode({name: column[0] for name, column in columns.items()} | marks)
+        return _encode(
+            [dict(zip(columns, row, strict=True)) | marks for row in zip(*columns.values(), strict=True)]
+        )
