@@ -8,6 +8,8 @@
 5. User code is never interrupted. A runner is killed `run_timeout_ns` after the last of its calls ended.
 6. It is killed sooner if it is stuck, no call depends on it, and the limit stands in the way of rule 4.
    The one that has run longest is spared where possible, so that a load on first use can finish.
+7. Of the stuck runners whose calls have all ended, all but the oldest are demoted, so that endless loops
+   cannot take the core. That cannot be undone, so one that finishes after all is replaced.
 """
 
 from collections.abc import Callable
@@ -31,6 +33,8 @@ FIRST_RETRY_NS, LAST_RETRY_NS = 100_000_000, 10_000_000_000
 
 class Runner(Protocol):
     def send(self, message: object) -> None: ...
+
+    def demote(self) -> None: ...
 
     def kill(self) -> None: ...
 
@@ -75,8 +79,12 @@ class Crew:
     def replied(self, runner: Runner, outcomes: int, run_ns: int) -> list[Call]:
         """Returns the calls of its job."""
         job = self.busy.pop(runner)
-        self.free.append(runner)
-        self._proven.add(runner)
+        if job.is_demoted:
+            self._proven.discard(runner)
+            runner.kill()  # the alarm that watched its job will replace it
+        else:
+            self.free.append(runner)
+            self._proven.add(runner)
         self.queue.record(outcomes, run_ns)
         if outcomes < len(job.calls):
             self.queue.put_back(job, outcomes)
@@ -114,8 +122,13 @@ class Crew:
                 self.queue.split(job)
                 self._wake_by(now_ns + WATCH_NS)
         self.dispatch(now_ns)
+        stuck = {runner: job for runner, job in self.busy.items() if now_ns >= job.overdue_ns + STUCK_NS}
+        for runner in [runner for runner, job in stuck.items() if job.abandoned_ns < NEVER][1:]:
+            if not stuck[runner].is_demoted:
+                stuck[runner].is_demoted = True
+                runner.demote()
         if self.starting is None:
-            self._grow(now_ns)
+            self._grow(stuck, now_ns)
 
     wake = review
 
@@ -129,8 +142,7 @@ class Crew:
         self.kept, self._limit, self.wake_ns = 0, 0, NEVER
         return calls
 
-    def _grow(self, now_ns: int) -> None:
-        stuck = [runner for runner, job in self.busy.items() if now_ns >= job.overdue_ns + STUCK_NS]
+    def _grow(self, stuck: dict[Runner, Job], now_ns: int) -> None:
         count = len(self.free) + len(self.busy)
         is_short = count - len(stuck) < self.kept
         first = next(iter(self.queue.calls), None)
@@ -143,8 +155,8 @@ class Crew:
             if self.starting is None:
                 self._back_off(now_ns)
 
-    def _make_room(self, stuck: list[Runner], count: int) -> bool:
-        needless = [r for r in stuck if self.busy[r].is_split or self.busy[r].abandoned_ns < NEVER]
+    def _make_room(self, stuck: dict[Runner, Job], count: int) -> bool:
+        needless = [runner for runner, job in stuck.items() if job.is_split or job.abandoned_ns < NEVER]
         if len(needless) > 1 or (needless and len(stuck) == count and needless[0] in self._proven):
             self._kill(needless[-1])
             return True

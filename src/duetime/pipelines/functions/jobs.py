@@ -37,13 +37,14 @@ class Call:
 
 
 class Job:
-    __slots__ = ("calls", "is_excused", "is_split", "overdue_ns")
+    __slots__ = ("calls", "is_demoted", "is_excused", "is_split", "overdue_ns")
 
     def __init__(self, calls: list[Call], overdue_ns: int) -> None:
         self.calls = calls
         self.overdue_ns = overdue_ns
         self.is_excused = False  # it has been given more time, since the node itself had stalled
         self.is_split = False  # its calls have been sent again
+        self.is_demoted = False
 
     @property
     def abandoned_ns(self) -> int:

@@ -13,6 +13,7 @@ from duetime.pipelines.functions.nursery import Nursery
 from duetime.pipelines.functions.stderr_relay import StderrRelay
 
 READ_SIZE = 2**16
+LOWEST_PRIORITY = 19
 
 
 class RunnerLink:
@@ -57,6 +58,11 @@ class RunnerLink:
         elif (sent := self._write(data)) < len(data):
             self._unsent = memoryview(data)[sent:]
             self._loop.add_writer(self._socket.fileno(), self._send_more)
+
+    def demote(self) -> None:
+        """Leave it only the processor time that nothing else wants."""
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PGRP, self.pid, LOWEST_PRIORITY)
 
     def kill(self) -> None:
         """Closing its lifeline does it. A process id might by now be another's."""
