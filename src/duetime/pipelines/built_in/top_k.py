@@ -96,5 +96,5 @@ def _read_labels(path: Path, classes: int) -> list[str]:
     text = read_triton_file(path, MAX_LABEL_BYTES).strip()
     if not text:
         raise SetupError(f"{path} is empty; write one label a line, in the order of the classes")
-    lines = [line.strip() for line in text.split("\n")]
+    lines = [" ".join(line.split()) for line in text.split("\n")]
     return lines if len(lines) == classes else [line for line in lines if line]
