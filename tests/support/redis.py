@@ -12,6 +12,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from duetime.config.pipeline_settings import FeatureSettings, RedisSettings, ValueType
 from tests.support.node import need, wait_for
 
 
@@ -78,3 +79,18 @@ def redis_server(*extra_args, port=None, config='save ""\n'):
             yield server
         finally:
             server.kill()
+
+
+def feature_settings(*urls, fields=("a", "b"), timestamp=None, key_texts=("card:", ""), **store):
+    types = dict.fromkeys(fields, ValueType("FP32"))
+    return FeatureSettings(RedisSettings(urls, **store), ("card",), key_texts, types, timestamp=timestamp)
+
+
+def tls_options(folder, port):
+    """Flags for a second port that takes TLS, with the files that `certify` has written."""
+    files = {"cert": "cert.pem", "key": "key.pem", "ca-cert": "ca.pem"}
+    return [
+        "--tls-port",
+        port,
+        *(part for kind, name in files.items() for part in (f"--tls-{kind}-file", folder / name)),
+    ]

@@ -1,0 +1,1 @@
+"""Features from Redis or Valkey: one server, the primary that sentinels name, or a cluster."""
