@@ -1,4 +1,4 @@
-"""Real Triton and MLServer as upstreams. Each `with_*.py` runs where there is no network but loopback."""
+"""Real Triton, MLServer and Feast. Each `with_*.py` runs where there is no network but loopback."""
 
 import os
 import subprocess
@@ -7,18 +7,18 @@ from pathlib import Path
 
 import pytest
 
+from tests.foreign.feast_server import FEAST
 from tests.foreign.servers import MLSERVER, TRITON
 from tests.support.node import need, unavailable
 
 # Triton's shared memory goes with the private /dev/shm, and every process with the first.
 SETTING_UP = ["sh", "-c", 'mount -t tmpfs tmpfs /dev/shm && "$@"', "sh"]
+PROGRAMS = {"triton": TRITON, "mlserver": MLSERVER, "feast": FEAST}
 
 
-@pytest.mark.parametrize(
-    ("name", "program"), [("triton", TRITON), ("mlserver", MLSERVER)], ids=["triton", "mlserver"]
-)
-def test_a_real_server_is_an_upstream(name, program, tmp_path):
-    if not program.exists():
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_it_works_with_the_real_server(name, tmp_path):
+    if not PROGRAMS[name].exists():
         unavailable(f"{name} is not installed; run make foreign")
     isolated = [need("unshare"), "--net", "--mount", "--pid", "--kill-child", "--mount-proc"]
     isolated += ["--user", "--map-root-user"] * (os.geteuid() != 0) + SETTING_UP

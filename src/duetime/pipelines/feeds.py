@@ -37,9 +37,8 @@ class Feed:
             if self._dtype.kind not in _BECOMES[DTYPES[value.spec.datatype].kind]:
                 raise SetupError(f"{self._takes}, but {described(value.spec)}; convert it in a python stage")
         shape = values[0].spec.shape
-        self._is_stacked = len(values) > 1 or (shape == (-1,) and len(spec.shape or ()) == 2)
         self._pieces: list[tuple[str, Any]]
-        if self._is_stacked:
+        if len(values) > 1 or (shape == (-1,) and len(spec.shape or ()) == 2):
             shape, self._pieces = (-1, self._width(values)), _columns(values)
         elif values[0].column is not None or (shape == (-1, 1) and len(spec.shape or ()) == 1):
             shape, self._pieces = (-1,), [(values[0].slot, np.s_[:, values[0].column or 0])]
@@ -57,11 +56,9 @@ class Feed:
             if not np.array_equal(slots[value.slot].astype(self._dtype), slots[value.slot]):
                 raise Invalid(f"{self._takes}, and {value.spec.name!r} is out of that range")
         pieces = [slots[slot][index] for slot, index in self._pieces]
-        tensor: Tensor
-        if self._is_stacked:
-            tensor = np.concatenate(pieces, axis=1, dtype=self._dtype, casting="unsafe")
-        else:
-            tensor = np.ascontiguousarray(pieces[0], self._dtype)
+        if len(pieces) > 1:
+            pieces = [np.concatenate(pieces, axis=1, dtype=self._dtype, casting="unsafe")]
+        tensor = np.ascontiguousarray(pieces[0], self._dtype)
         if not (self._is_sure or self._spec.accepts(tensor.shape)):
             raise Invalid(f"{self._takes}, but this request makes it {list(tensor.shape)}")
         return recoded(tensor, text=True) if self._is_text else tensor

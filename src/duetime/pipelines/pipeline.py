@@ -59,7 +59,7 @@ class Pipeline:
         if (now_ns - arrival_ns) * LAG_SHARE > budget_ns:
             if arrival_ns + budget_ns <= now_ns:
                 return expired(self.name, budget_ns)
-            if self._is_overloaded(now_ns, Request({}, 0, arrival_ns, budget_ns, self._usual_priority)):
+            if self._is_shed(now_ns, Request({}, 0, arrival_ns, budget_ns, 0)):
                 return self._busy
         if self._timed.count:
             finishes_ns = self._circuit.budgets.timetable(budget_ns).finishes_ns
@@ -79,15 +79,14 @@ class Pipeline:
                     Invalid(f"input {name!r}: expected {rows} rows, as {self._first!r} has, got {got}")
                 )
                 return
+        has_waited = (now_ns - request.arrival_ns) * LAG_SHARE > request.budget_ns > 0
         if not rows:
             request.fail(Invalid(f"input {self._first!r}: expected at least one row"))
         elif rows > settings.max_rows:
             request.fail(TooLarge(f"{rows} rows are over {settings.max_rows}; send fewer, or raise max_rows"))
         elif not tally.has_room(request):
             request.fail(Refused(f"pipeline {self.name!r} is full; retry later, or raise max_queue"))
-        elif (now_ns - request.arrival_ns) * LAG_SHARE > request.budget_ns > 0 and self._is_shed(
-            now_ns, request
-        ):
+        elif has_waited and self._is_shed(now_ns, request):
             request.fail(self._busy)
         else:
             tally.add(request)
@@ -106,12 +105,9 @@ class Pipeline:
         ahead_ns, run_ns, _ = self.backlog(now_ns)
         return Forecast(ahead_ns, run_ns, ahead_ns)
 
-    def _is_shed(self, now_ns: int, request: Request) -> bool:
-        """A front end lets in, unasked, any request that names a priority or a timeout."""
-        return not 0 < request.priority < self._usual_priority and self._overload.is_lasting(now_ns, request)
-
-    def _is_overloaded(self, now_ns: int, waiting: Request) -> bool:
-        if self._timed.count < CROWD:
+    def _is_shed(self, now_ns: int, waiting: Request) -> bool:
+        """For one that has waited long. A front end lets in, unasked, any that names a priority."""
+        if self._timed.count < CROWD or 0 < waiting.priority < self._usual_priority:
             return False
         self._overload.refused(now_ns, waiting)
         return self._overload.is_lasting(now_ns, waiting)

@@ -1,6 +1,7 @@
 """A pipeline's plainer bodies: flat JSON records, and an image on its own. Tensors still work beside them."""
 
 import json
+import math
 from typing import Any
 
 import msgspec
@@ -75,7 +76,7 @@ class RecordDecoder(RequestDecoder):
         except (ValueError, RecursionError):
             pass
         try:
-            return json.loads(body)  # which reads a byte order mark, UTF-16 and a bare NaN
+            return json.loads(body, parse_float=_finite)  # it reads a byte order mark, UTF-16 and a bare NaN
         except (ValueError, RecursionError) as error:
             kinds = "JSON, a JPEG or a PNG" if self._takes_file else "JSON"
             cause = f"is not {kinds} ({one_line(error, 100)})" if body.strip() else "is empty"
@@ -115,6 +116,12 @@ class RecordDecoder(RequestDecoder):
 
 def _begins_as_tensors(body: bytes) -> bool:
     return body.startswith((b'{"inputs":[{', b'{"inputs": [{'))
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise Invalid(f"the number {text[:40]} is far beyond the range of any datatype")
+    return number
 
 
 def _meant(value: object, layout: Layout) -> object:

@@ -14,7 +14,7 @@ from pathlib import Path
 from duetime.config.settings import Device, ModelSettings
 from duetime.errors import Failed, SetupError, Unavailable
 from duetime.runtimes import gpus
-from duetime.runtimes.runner_process import RunnerProcess
+from duetime.runtimes.runner_process import THREAD_VARIABLES, RunnerProcess
 from duetime.runtimes.runtime import Crashed
 from duetime.tensors import Signature, Tensors
 
@@ -24,7 +24,6 @@ LOAD_TIMEOUT_NS = 600 * 10**9
 FIRST_RETRY_S, LAST_RETRY_S = 0.1, 10.0
 CLOSE_TIMEOUT_S = 10.0  # a process stuck in a driver outlasts even SIGKILL
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _GPU_DEVICES = ("nvidia[0-9]*", "nvhost-gpu", "nvgpu", "kfd", "dxg")
 
 
@@ -38,7 +37,7 @@ class PythonModel:
         self.description = "Python in a runner process" + ", with a spare" * settings.spare_runner
         self._path = path
         self._run_timeout_ns = settings.run_timeout_ns
-        self._environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        self._environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads))
         self._environment |= _gpu_variables(path, settings.device, gpu)
         try:
             self._source = path.read_bytes()  # later runners get this too, whatever becomes of the file
