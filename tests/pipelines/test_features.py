@@ -204,6 +204,13 @@ def test_the_cache_is_fresh_and_then_stale_and_then_gone():
     assert rig.get("x") == ({"a": [0], "b": [0]}, "default: down")
 
 
+def test_a_row_on_a_dead_part_of_the_store_is_served_stale():
+    rig = Rig({"x": [1, 2], "y": [3, 4]}, cache=CacheSettings(stale_ns=S))
+    rig.get("x")
+    rig.rows["x"] = Unreadable("a node is down", is_outage=True)
+    assert [rig.get("x", "y") for _ in range(2)] == [({"a": [1, 3], "b": [2, 4]}, "cache: down")] * 2
+
+
 def test_a_row_that_has_been_deleted_is_not_served_stale():
     rig = Rig({"x": [1, 2]}, cache=CacheSettings(stale_ns=S))
     rig.get("x")

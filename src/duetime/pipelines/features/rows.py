@@ -79,7 +79,7 @@ class RowReader:
         if isinstance(row, bytes):
             return self._read_vector(row)
         if isinstance(row, Unreadable):
-            return self.flawed(Flaw("unreadable", row.because))
+            return self.flawed(Flaw("down" if row.is_outage else "unreadable", row.because))
         if self._is_plain:
             try:
                 return Entry(self._pack(*map(float, row)))  # type: ignore[arg-type]

@@ -108,8 +108,11 @@ class Features:
             entries = [self._usable(entry) or reader.too_old for entry in entries]
         if self._cache is not None:
             now_ns = self._clock_ns()
-            for key, entry in zip(lookup.keys, entries, strict=True):
-                self._cache.put(now_ns, key, entry)
+            for index, (key, entry) in enumerate(zip(lookup.keys, entries, strict=True)):
+                if entry.flaw is None or entry.flaw.reason != "down":
+                    self._cache.put(now_ns, key, entry)
+                elif stale := self._stale(lookup, key):
+                    entries[index], lookup.request.origin = stale, Origin("cache", "down", degraded=True)
         for entry in entries:
             if entry.flaw is not None:
                 self._conclude_flawed(lookup, entries, entry.flaw)
@@ -123,10 +126,14 @@ class Features:
     def _usable(self, entry: Entry | None) -> Entry | None:
         return entry if entry is not None and entry.fresh_until_s >= self._wall_clock_s() else None
 
+    def _stale(self, lookup: _Lookup, key: Hashable) -> Entry | None:
+        if self._cache is None or not lookup.request.terms().may_degrade:
+            return None
+        return self._usable(self._cache.get(self._clock_ns(), key, stale=True))
+
     def _make_do(self, lookup: _Lookup, reason: str) -> bool:
         """Answer without the store, if that is allowed."""
-        cache, now_ns = self._cache, self._clock_ns()
-        stale = [cache and self._usable(cache.get(now_ns, key, stale=True)) for key in lookup.keys]
+        stale = [self._stale(lookup, key) for key in lookup.keys]
         if not ((all(stale) or self._reader.has_default) and lookup.request.terms().may_degrade):
             return False
         lookup.request.origin = Origin("cache" if all(stale) else "default", reason, degraded=True)

@@ -15,6 +15,8 @@ class Unreadable(NamedTuple):
 
     because: str
     """It must quote neither the key nor the value."""
+    is_outage: bool = False
+    """The part of the store that holds the key is down."""
 
 
 Row = Sequence[object] | bytes | Unreadable | None

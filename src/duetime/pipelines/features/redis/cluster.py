@@ -207,4 +207,4 @@ class _Part:
 
     def lost(self, problem: str) -> None:
         problem = _of_node(self.link, problem)
-        self.whole.fail(self._places, problem, Unreadable(f"the cluster {problem}"))
+        self.whole.fail(self._places, problem, Unreadable(f"the cluster {problem}", is_outage=True))
