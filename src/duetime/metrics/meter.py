@@ -61,6 +61,7 @@ class StageMeter:
     """Of one stage of a pipeline. Like a meter's, its times lag."""
 
     def __init__(self) -> None:
+        self.kind = ""
         self.budget_ns = self.over_budget = 0
         self.outcomes = dict.fromkeys(STAGE_OUTCOMES, 0)
         self.times = Histogram(TIME_BOUNDS_NS)
@@ -74,7 +75,7 @@ class StageMeter:
 
     def add(self, other: "StageMeter") -> None:
         other._sort()
-        self.budget_ns = other.budget_ns
+        self.kind, self.budget_ns = other.kind, other.budget_ns
         self.over_budget += other.over_budget
         self.outcomes = {outcome: count + other.outcomes[outcome] for outcome, count in self.outcomes.items()}
         self.times.add(other.times)

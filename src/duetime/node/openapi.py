@@ -4,12 +4,23 @@ from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
 from duetime import errors
-from duetime.node.openapi_schemas import COUNT, SCHEMAS, TEXT, Json, list_of, one_row_request, record, ref
+from duetime.node.openapi_records import record_answers, record_requests
+from duetime.node.openapi_schemas import (
+    BINARY,
+    COUNT,
+    SCHEMAS,
+    TEXT,
+    Json,
+    list_of,
+    one_row_request,
+    record,
+    ref,
+)
 from duetime.protocol.statuses import HTTP_STATUS
-from duetime.request import Answerer
+from duetime.request import PIPELINE, Answerer
 from duetime.version import __version__
 
-MAX_MODELS = 20  # that are named; the event loop waits while they are described
+MAX_MODELS = 20  # that are named, and as many pipelines; the event loop waits while they are described
 
 _ABOUT = """\
 Duetime speaks the Open Inference Protocol (KServe v2), with Triton's extensions. Every request has a
@@ -23,21 +34,36 @@ The inputs must fit the model's metadata, which this schema cannot say; otherwis
 **Binary tensors.** The body is this JSON, then the bytes of each tensor that has `binary_data_size`, in the
 order listed. `Inference-Header-Content-Length` is the length of the JSON, before any compression. Values are
 little-endian and row-major, and each BYTES element follows its 4-byte length.
+
+A pipeline also takes flat records, which are described under its own path.
 """
 _ONE_ROW = """\
 A request of one row, spelled out from the model's signature. The path is that of the general infer route, and
 also takes all that is described there: more rows, a deadline, parameters and binary tensors.
 """
+_RECORDS = """\
+A record is one row: it gets a record, and a list gets a list in the same order. Other keys are ignored. An
+image in a record is base64. A stage may still find a value wrong, such as too long a key, and reply 400.
 
-_MEANINGS = {
+The path is that of the general infer route, and also takes all that is described there: its headers, and
+tensors, which get tensors.
+"""
+_STAGE_TIMING = """\
+Each stage of a pipeline that began has an entry under its name: `score;dur=0.312;desc="budget 10ms"`. The
+budget is scaled to the request's deadline, or is `no deadline`. A degraded or forwarded stage adds its place
+and the reason: `desc="budget 15ms (default: missing)"`.
+"""
+
+_MEANINGS: dict[type[errors.RequestError], str] = {
     errors.Invalid: "The request is wrong. For a load: the model did not load.",
     errors.Unauthenticated: "The route needs a key, and none that the node knows was given.",
     errors.Forbidden: "This caller may not load or unload.",
     errors.NotFound: "There is no such model or version, or it is unloaded.",
     errors.TooLarge: "The body is over the limit, before or after decompression.",
     errors.Unsupported: "The content coding is unknown.",
+    errors.Blocked: "A pipeline's check said no. The body has its `reason`, if it gave one.",
     errors.Refused: "It cannot finish in time, or a queue is full. It never ran, so a retry is safe.",
-    errors.Failed: "The model raised, or the server failed.",
+    errors.Failed: "The model or a stage raised, or the server failed.",
     errors.Unavailable: "The model is loading, restarting or broken, or the node is draining.",
     errors.Expired: "The deadline passed.",
 }
@@ -49,8 +75,8 @@ _ERRORS = {HTTP_STATUS[error.code]: (error.code, meaning) for error, meaning in 
     501: (errors.Unsupported.code, "The transfer coding is not `chunked`."),
 }
 _OF_ANY_ROUTE = (400, 405, 408, 413, 417, 429, 431, 500, 501, 503)
+_OF_A_STAGE = (400, 422, 429, 500, 503, 504)
 _KEYS: list[Json] = [{"bearer": []}, {"apiKey": []}]
-_BYTES = {"type": "string", "format": "binary"}
 
 
 def _json(schema: Json) -> Json:
@@ -64,9 +90,12 @@ def _header(description: str, schema: Json = TEXT, *, required: bool = False) ->
 def _error_response(status: int) -> Json:
     code, meaning = _ERRORS[status]
     schema = {"allOf": [ref("Error"), record({"code": {"const": code}})]}
-    header = {401: "WWW-Authenticate", 405: "Allow"}.get(status)
-    headers = {"headers": {header: {"schema": TEXT, "required": True}}} if header else {}
-    return {"description": meaning, "content": _json(schema), **headers}
+    response = {"description": meaning, "content": _json(schema)}
+    if header := {401: "WWW-Authenticate", 405: "Allow"}.get(status):
+        response["headers"] = {header: {"schema": TEXT, "required": True}}
+    elif status in _OF_A_STAGE:
+        response["headers"] = {"Server-Timing": _header(_STAGE_TIMING)}
+    return response
 
 
 _DURATION = r"^(none|([0-9]{1,18}(\.[0-9]{0,18})?|\.[0-9]{1,18}) ?(us|ms|s|m|h))$"
@@ -87,12 +116,13 @@ _INFER_HEADERS = {
     "Accept-Encoding": _header("The answer is compressed if this asks for `gzip` or `deflate`."),
     "traceparent": _header("A W3C trace context, if the node exports traces. A malformed one is ignored."),
 }
-_ANSWER = {
+_ANSWER: Json = {
     "description": "The outputs: JSON alone, or JSON followed by binary tensors.",
-    "content": _json(ref("InferAnswer")) | {"application/octet-stream": {"schema": _BYTES}},
+    "content": _json(ref("InferAnswer")) | {"application/octet-stream": {"schema": BINARY}},
     "headers": {
         "Server-Timing": _header(
-            "Milliseconds in the queue and in the run: `queue;dur=0.041, run;dur=0.022`.", required=True
+            "Milliseconds in the queue and in the run: `queue;dur=0.041, run;dur=0.022`. " + _STAGE_TIMING,
+            required=True,
         ),
         "Duetime-Served-By": _header("The name of the node that answered, URL-quoted.", required=True),
         "Duetime-Quality": _header(
@@ -117,12 +147,15 @@ _COMPONENTS = {
 
 
 def description(models: Sequence[Answerer], *, needs_key: bool) -> Json:
-    """`models` are the stable versions that the caller may know of."""
-    models = models[:MAX_MODELS]
+    """`models` are the pipelines and stable versions that the caller may know of."""
+    pipelines = [each for each in models if each.platform == PIPELINE][:MAX_MODELS]
+    models = [each for each in models if each.platform != PIPELINE][:MAX_MODELS]
     name = {"name": "name", "in": "path", "required": True, "schema": TEXT | {"minLength": 1}}
-    examples = {"examples": {model.name: {"value": model.name} for model in models}} if models else {}
     version_example = {"example": models[0].version} if models else {}
-    keyed = _node_paths() | _model_paths(name, examples, version_example) | _repository_paths(name, examples)
+    keyed = _node_paths() | _model_paths(name, _examples([*models, *pipelines]), version_example)
+    keyed |= _repository_paths(name, _examples(models))
+    for each in pipelines:
+        keyed[f"/v2/models/{quote(each.name, safe='')}/infer"] = {"post": _infer_records(each)}
     for model in models:
         if request := one_row_request(model.signature):
             pin = f"/versions/{quote(model.version, safe='')}" * bool(model.version)
@@ -142,6 +175,10 @@ def description(models: Sequence[Answerer], *, needs_key: bool) -> Json:
     }
 
 
+def _examples(models: Sequence[Answerer]) -> Json:
+    return {"examples": {model.name: {"value": model.name} for model in models}} if models else {}
+
+
 def _errors(statuses: Iterable[int]) -> Json:
     return {str(status): {"$ref": f"#/components/responses/Error{status}"} for status in sorted(statuses)}
 
@@ -155,9 +192,18 @@ def _operation(
 
 def _infer(identifier: str, summary: str, about: str, request: Json, **more: object) -> Json:
     body = {"required": True, "content": {"application/json": request}}
-    operation = _operation("Inference", identifier, summary, {}, 404, 415, 504, requestBody=body, **more)
+    operation = _operation("Inference", identifier, summary, {}, 404, 415, 422, 504, requestBody=body, **more)
     operation["responses"]["200"] = {"$ref": "#/components/responses/Answer"}
     return operation | {"description": about}
+
+
+def _infer_records(pipeline: Answerer) -> Json:
+    name, signature = pipeline.name, pipeline.signature
+    operation = _infer(f"infer {name}", f"Run the pipeline {name} on records", _RECORDS, {})
+    operation["requestBody"]["content"] = record_requests(signature)
+    answer = {"description": "The outputs, in the form of the request.", "content": record_answers(signature)}
+    operation["responses"]["200"] = _ANSWER | answer
+    return operation
 
 
 def _open_paths() -> Json:

@@ -15,6 +15,7 @@ Json = dict[str, Any]
 
 TEXT: Json = {"type": "string"}
 COUNT: Json = {"type": "integer", "minimum": 0}
+BINARY: Json = {"type": "string", "format": "binary"}
 _FLAG: Json = {"type": "boolean"}
 _INTEGER: Json = {"type": "integer"}
 _NON_FINITE = ["NaN", "Infinity", "-Infinity"]
@@ -122,6 +123,12 @@ _OUTPUT = record(
         "parameters": record({"binary_data_size": _BINARY_SIZE}),
     },
 )
+_ANSWER_PARAMETERS = {
+    "quality": _noted({"enum": ["full", "degraded"]}, "As in `Duetime-Quality`, if degraded or forwarded."),
+    "served_by": _noted(TEXT, "As in `Duetime-Served-By`, if degraded or forwarded."),
+    "degraded_stages": _noted(TEXT, "A pipeline's stages that were degraded, with commas between."),
+    "forwarded_stages": _noted(TEXT, "A pipeline's stages that an upstream answered, with commas between."),
+}
 
 _AXES = _noted(list_of({"type": "integer", "minimum": -1}), "-1 is an axis of any length.")
 _CLASSES = _noted(list_of({"type": ["integer", "string"]}), "The class of each column of scores.")
@@ -159,7 +166,8 @@ SCHEMAS: dict[str, Json] = {
         {
             "error": _noted(TEXT, "The cause, and what to do. The wording may change."),
             "code": _noted(TEXT | {"enum": list(HTTP_STATUS)}, "Stable, for programs."),
-        }
+        },
+        {"reason": _noted(TEXT, "With the code `blocked`: the check's own code for why, if it gave one.")},
     ),
     "Datatype": TEXT | {"enum": list(DTYPES)},
     **{name: _float(name) for name, dtype in DTYPES.items() if dtype.kind == "f"},
@@ -173,7 +181,7 @@ SCHEMAS: dict[str, Json] = {
     ),
     "InferAnswer": record(
         {"model_name": TEXT, "model_version": TEXT, "outputs": list_of(_OUTPUT)},
-        {"id": TEXT, "parameters": {"type": "object"}},
+        {"id": TEXT, "parameters": record({}, _ANSWER_PARAMETERS)},
     ),
     "ServerMetadata": record({"name": TEXT, "version": TEXT, "extensions": list_of(TEXT)}),
     "TensorMetadata": record(

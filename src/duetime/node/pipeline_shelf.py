@@ -94,7 +94,7 @@ class PipelineShelf:
         self._obstacles.pop(name, None)
         meter = self._counts.meters[name, VERSION] = Meter()
         for stage, told in zip(stages, settings.stages, strict=True):
-            stage.meter.budget_ns = told.budget_ns
+            stage.meter.kind, stage.meter.budget_ns = told.kind, told.budget_ns
             meter.stages[stage.name] = stage.meter
         circuit = Circuit(settings, stages, outputs, budgets, monotonic_ns, self._shared.alarms)
         self._circuits[name] = circuit

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from base64 import b64encode
+from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cache
 from hashlib import sha256
@@ -13,22 +14,32 @@ from urllib.parse import unquote
 
 from duetime.errors import NotFound, RequestError
 from duetime.metrics.load import workers_needed
-from duetime.metrics.meter import ROW_BOUNDS, TIME_BOUNDS_NS, Meter
-from duetime.metrics.report import UPSTREAM_RESULTS, Report
+from duetime.metrics.meter import ROW_BOUNDS, TIME_BOUNDS_NS, Meter, StageMeter
+from duetime.metrics.report import UPSTREAM_RESULTS, Report, StoreReport
 from duetime.node.catalog import Catalog
 from duetime.node.endpoints import Endpoints
 from duetime.node.orders import Entry
 from duetime.version import __version__
 
 # One module; each may use those before it.
-_SCRIPTS = ("figures.js", "charts.js", "parts.js", "routing.js", "view.js", "poll.js")
+_SCRIPTS = (
+    "figures.js",
+    "charts.js",
+    "parts.js",
+    "cards.js",
+    "routing.js",
+    "pipelines.js",
+    "view.js",
+    "poll.js",
+)
+_STYLES = ("page.css", "pipelines.css")
 _UNUSED = Meter()
 
 
 @cache
 def page() -> tuple[bytes, bytes]:
     """Its body and its headers."""
-    style, script = _source("page.css"), "\n".join(map(_source, _SCRIPTS))
+    style, script = ("\n".join(map(_source, names)) for names in (_STYLES, _SCRIPTS))
     body = _source("page.html").replace("</style>", f"{style}</style>")
     body = body.replace("</script>", f"{script}</script>")
     policy = (
@@ -62,7 +73,9 @@ async def snapshot(node: Endpoints) -> dict[str, Any]:
         versions.append(
             {
                 **vars(entry),
-                "role": _role(entry, node.catalog),
+                "role": "pipeline"
+                if entry.name in node.switchboard.pipelines
+                else _role(entry, node.catalog),
                 "queued": report.queued.get(key, 0),
                 "outcomes": meter.outcomes,
                 "routes": [
@@ -71,6 +84,10 @@ async def snapshot(node: Endpoints) -> dict[str, Any]:
                 "shadow_results": meter.shadow,
                 "latency": meter.total.counts,
                 "batches": meter.batch_rows.counts,
+                "stages": [
+                    _stage(name, stage, report.stores.get((entry.name, name)))
+                    for name, stage in meter.stages.items()
+                ],
             }
         )
     return {
@@ -88,6 +105,25 @@ async def snapshot(node: Endpoints) -> dict[str, Any]:
             {"name": name, **vars(view), "results": {r: report.forwarded[name, r] for r in UPSTREAM_RESULTS}}
             for name, view in report.upstreams.items()
         ],
+    }
+
+
+def _stage(name: str, meter: StageMeter, store: StoreReport | None) -> dict[str, Any]:
+    # The budget is made a bound. Else a percentile could be put over it when no time was, or the reverse.
+    bounds, counts = list(meter.times.bounds), list(meter.times.counts)
+    if meter.budget_ns not in bounds:
+        index = bisect_left(bounds, meter.budget_ns)
+        over = meter.over_budget - sum(counts[index + 1 :])
+        bounds.insert(index, meter.budget_ns)
+        counts[index : index + 1] = counts[index] - over, over
+    return {
+        "name": name,
+        "kind": meter.kind,
+        "budget_ns": meter.budget_ns,
+        "outcomes": meter.outcomes,
+        "latency": counts,
+        "latency_bounds_ns": bounds,
+        "store": store and store._asdict(),
     }
 
 

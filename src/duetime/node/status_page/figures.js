@@ -4,6 +4,7 @@ const LIVE_S = 10;
 const HISTORY_S = 60;
 const DASH = "–";
 const OUTCOMES = "on_time degraded late refused expired blocked invalid cancelled failed".split(" ");
+const STAGE_OUTCOMES = "full degraded refused expired blocked invalid cancelled failed".split(" ");
 const PLACES = ["local", "peer", "central", "fallback", "default"];
 
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
@@ -30,6 +31,17 @@ function countsOf(version) {
   return { outcomes, latency: version.latency, batches: version.batches, routes: Object.fromEntries(routes) };
 }
 
+function countsOfStage({ outcomes, latency }) {
+  return { outcomes: STAGE_OUTCOMES.map((name) => outcomes[name]), latency, batches: [], routes: {} };
+}
+
+const keyOfStage = (pipeline, stage) => JSON.stringify([pipeline.name, stage.name, stage.budget_ns]);
+
+function stagesOf({ versions }) {
+  const entries = (each) => each.stages.map((stage) => [keyOfStage(each, stage), countsOfStage(stage)]);
+  return new Map(versions.flatMap(entries));
+}
+
 function byPlace(counts) {
   const routesTo = (place) => Object.keys(counts.routes).filter((route) => route.startsWith(`${place} `));
   return PLACES.map((place) => sum(routesTo(place).map((route) => counts.routes[route])));
@@ -44,6 +56,7 @@ class Timeline {
   #steps = [];
   #last = null;
   #lastSends = new Map();
+  #lastStages = new Map();
   nowS = 0;
 
   /** What comes next cannot be compared with what came before. */
@@ -54,6 +67,8 @@ class Timeline {
   record(snapshot) {
     const [last, lastSends, startS, endS] = [this.#last, this.#lastSends, this.nowS, snapshot.clock_s];
     const keyOf = (version) => JSON.stringify([version.name, version.version]);
+    const lastStages = this.#lastStages;
+    this.#lastStages = stagesOf(snapshot);
     this.#lastSends = new Map(snapshot.upstreams.map((upstream) => [upstream.name, sendsOf(upstream)]));
     this.#last = new Map(snapshot.versions.map((version) => [keyOf(version), countsOf(version)]));
     this.nowS = endS;
@@ -78,7 +93,12 @@ class Timeline {
       const [answered, unanswered] = [now.answered - before.answered, now.unanswered - before.unanswered];
       if (answered >= 0 && unanswered >= 0) sends.set(name, { answered, unanswered });
     }
-    this.#steps.push({ startS, endS, models, sends });
+    const stages = new Map();
+    for (const [key, now] of this.#lastStages) {
+      const change = combine(now, lastStages.get(key) ?? now, -1);
+      if (Math.min(...change.outcomes, ...change.latency) >= 0) stages.set(key, change);
+    }
+    this.#steps.push({ startS, endS, models, sends, stages });
   }
 
   /** Each step of the last `spanS` seconds with its counts: of the node, of a model, or of one version. */
@@ -96,7 +116,13 @@ class Timeline {
   live(name, version) {
     const steps = this.steps(LIVE_S, name, version);
     const counts = added(steps);
-    return { ...counts, rate: sum(counts.outcomes) / secondsOf(steps) };
+    const seconds = secondsOf(steps);
+    return { ...counts, seconds, rate: sum(counts.outcomes) / seconds };
+  }
+
+  liveStage(pipeline, stage) {
+    const steps = this.#steps.filter((step) => step.endS > this.nowS - LIVE_S);
+    return added(steps.flatMap((step) => step.stages.get(keyOfStage(pipeline, stage)) ?? []));
   }
 
   sentTo(upstream) {
@@ -110,6 +136,7 @@ class Timeline {
 /** NaN with no traffic, as are the other figures. */
 const onTimeShare = (counts) => counts.outcomes[0] / sum(counts.outcomes);
 const degradedShare = (counts) => counts.outcomes[1] / sum(counts.outcomes);
+const blockedShare = (counts) => counts.outcomes[OUTCOMES.indexOf("blocked")] / sum(counts.outcomes);
 
 /** Takes the values in a bucket to be evenly spread. The last bucket has no end, so its start must do. */
 function percentile(counts, bounds, share) {

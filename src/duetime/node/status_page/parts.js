@@ -18,7 +18,8 @@ function write(element, text, tone) {
 
 function writeShare(element, counts) {
   const share = onTimeShare(counts);
-  write(element, percent(share), share < GOOD_SHARE && "warn");
+  // A check that says no is doing its job.
+  write(element, percent(share), share + blockedShare(counts) < GOOD_SHARE && "warn");
 }
 
 function writeDegraded(element, counts) {

@@ -39,6 +39,7 @@ function show() {
   if (!latest) return;
   showNode(latest, timeline);
   showRouting(latest, timeline);
+  showPipelines(latest, timeline);
   showModels(latest, timeline);
 }
 
@@ -95,7 +96,9 @@ byId("forget-key").addEventListener("click", () => {
   location.reload();
 });
 byId("filter").addEventListener("input", show);
-byId("models").addEventListener("click", () => requestAnimationFrame(show)); // once a model has opened
+for (const id of ["pipelines", "models"]) {
+  byId(id).addEventListener("click", () => requestAnimationFrame(show)); // once a card has opened
+}
 window.addEventListener("resize", show);
 document.addEventListener("visibilitychange", () => wake());
 

@@ -1,27 +1,37 @@
 // Puts a snapshot's node and models on the page.
 
-const OPEN_AT_FIRST = 3; // models
-const FILTER_FROM = 7; // models
-
 function showNode(snapshot, timeline) {
   const { workers, workers_needed: needed, restarts } = snapshot;
   const parts = partsOf(byId("node"));
-  const [live, total] = [timeline.live(), added(snapshot.versions.map(countsOf))];
+  const [pipelines, all] = [snapshot.versions.filter(isPipeline), timeline.live()];
+  const liveStage = (pipeline, stage) => timeline.liveStage(pipeline, stage);
+  const live = withoutStages(all, pipelines, ({ name }) => timeline.live(name), liveStage);
+  const ever = added(snapshot.versions.map(countsOf));
+  const total = withoutStages(ever, pipelines, countsOf, (_, stage) => countsOfStage(stage));
   write(byId("node-name"), snapshot.node);
   write(byId("release"), snapshot.release);
   writeShare(parts.share, live);
   write(parts.totalShare, `${percent(onTimeShare(total))} of all offered since start`);
-  byId("figures").classList.toggle("routed", snapshot.upstreams.length > 0 || hasRoutes(total));
+  const isRouted = snapshot.upstreams.length > 0 || hasRoutes(ever);
+  byId("figures").classList.toggle("routed", isRouted);
+  byId("figures").classList.toggle("degrades", isRouted || pipelines.length > 0);
   writeDegraded(parts.degraded, live);
   write(parts.totalDegraded, `${percent(degradedShare(total))} since start`);
-  write(parts.rate, amount(live.rate));
+  write(parts.rate, amount(sum(live.outcomes) / all.seconds));
   write(parts.total, `${counted(sum(total.outcomes), "request")} since start`);
   write(parts.workers, `${workers.length}`);
   const restarted = restarts ? `; ${counted(restarts, "restart")}` : "";
   write(parts.needed, `${needed} needed for this load${restarted}`, needed > workers.length && "warn");
 
   const resources = [...new Set(workers.flatMap((worker) => Object.keys(worker.utilisation)))];
-  repeat(parts.utilisation, "resource-template", resources).forEach((row, index) => {
+  const ofStages = resources.filter((name) => name.includes("/"));
+  showResources(parts.utilisation, resources.filter((name) => !ofStages.includes(name)), workers);
+  showResources(parts.stageUtilisation, ofStages, workers);
+  parts.builtIn.hidden = !ofStages.length;
+}
+
+function showResources(parent, resources, workers) {
+  repeat(parent, "resource-template", resources).forEach((row, index) => {
     const shares = workers.map((worker) => worker.utilisation[resources[index]]).filter(Number.isFinite);
     const rounded = (share) => `${Math.round(100 * share)}%`;
     const mean = rounded(sum(shares) / shares.length);
@@ -34,7 +44,9 @@ function showNode(snapshot, timeline) {
 
 function showModels(snapshot, timeline) {
   const models = new Map();
-  for (const each of snapshot.versions) models.set(each.name, [...(models.get(each.name) ?? []), each]);
+  for (const each of snapshot.versions.filter((version) => !isPipeline(version))) {
+    models.set(each.name, [...(models.get(each.name) ?? []), each]);
+  }
   const [names, filter] = [[...models.keys()], byId("filter")];
   filter.hidden = names.length < FILTER_FROM && !filter.value;
   const matching = new Set(names.filter((name) => name.toLowerCase().includes(filter.value.toLowerCase())));
@@ -49,7 +61,7 @@ function showModels(snapshot, timeline) {
 
   repeat(byId("models"), "model-template", names).forEach((parts, index) => {
     const name = names[index];
-    if (!parts.name.textContent) parts.root.open = names.length < FILTER_FROM || index < OPEN_AT_FIRST;
+    if (!parts.name.textContent) parts.root.open = opensAtFirst(index, names.length);
     parts.root.hidden = !matching.has(name);
     showModel(parts, name, models.get(name), snapshot, timeline);
   });
@@ -66,15 +78,10 @@ function stateOf(versions) {
 }
 
 function showModel(parts, name, versions, snapshot, timeline) {
-  const [live, total] = [timeline.live(name), added(versions.map(countsOf))];
-  const p99 = percentile(live.latency, snapshot.latency_bounds_ns, 0.99);
+  const total = added(versions.map(countsOf));
   write(parts.name, name);
   write(parts.state, ...stateOf(versions));
-  writeShare(parts.share, live);
-  writeDegraded(parts.degraded, live);
-  write(parts.rate, amount(live.rate));
-  write(parts.p99, p99 ? `≈${duration(p99)}` : DASH);
-  write(parts.total, amount(sum(total.outcomes)));
+  showSummary(parts, timeline.live(name), total, snapshot.latency_bounds_ns);
   if (!parts.root.open || parts.root.hidden) return;
 
   showVersions(parts.root.querySelector("table"), versions, timeline);
@@ -126,23 +133,12 @@ function showCharts(parts, versions, total, snapshot, timeline) {
   const runsHere = (version) => !version.remote && (version.state === "READY" || !hasRoutes(total));
   parts.batches.hidden = !sum(total.batches) && !versions.some(runsHere); // first, as it widens the others
   const steps = timeline.steps(HISTORY_S, versions[0].name);
-  drawOutcomes(parts.outcomeChart, steps, timeline.nowS);
-  const recent = added(steps);
-  const seen = OUTCOMES.filter((_, index) => !index || total.outcomes[index] || recent.outcomes[index]);
-  repeat(parts.outcomes, "outcome-template", seen).forEach((item, index) => {
-    const name = seen[index];
-    item.swatch.setAttribute("fill", `url(#${name})`);
-    write(item.label, `${name.replace("_", " ")} ${amount(total.outcomes[OUTCOMES.indexOf(name)])}`);
-  });
-
-  const bounds = snapshot.latency_bounds_ns;
   const withRole = (role) => versions.find((version) => version.role === role);
   const deadlineNs = (withRole("stable") ?? withRole("gateway"))?.budget_ns;
-  drawLatency(parts.latencyChart, steps, timeline.nowS, bounds, deadlineNs);
-  const [p50, p99] = [0.5, 0.99].map((share) => duration(percentile(total.latency, bounds, share)));
-  write(parts.latencyTotals, sum(total.latency) ? `Since start: p99 ${p99}, p50 ${p50}` : "");
+  showHistory(parts, steps, total, timeline.nowS, snapshot.latency_bounds_ns, deadlineNs);
 
   if (parts.batches.hidden) return;
+  const recent = added(steps);
   const ofCallers = added(versions.filter((version) => !version.shadow).map(countsOf));
   const [counts, when] = sum(recent.batches) ? [recent, "in this minute"] : [ofCallers, "since start"];
   drawBatches(parts.batchChart, counts.batches, snapshot.batch_bounds);
