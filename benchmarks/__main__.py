@@ -25,7 +25,14 @@ from benchmarks.load import build_generator
 from benchmarks.measure import Options, Result
 from benchmarks.minilm import fetch_minilm
 from benchmarks.neighbour import neighbour
-from benchmarks.peers.install import install_peers
+from benchmarks.peers.install import install_fastapi, install_peers
+from benchmarks.pipelines.credit import read_clients
+from benchmarks.pipelines.freeze import freeze
+from benchmarks.pipelines.overload import overload as pipeline_overload
+from benchmarks.pipelines.race import race as pipeline_race
+from benchmarks.pipelines.rig import on_rig
+from benchmarks.pipelines.steady import steady
+from benchmarks.pipelines.store import find_redis
 from benchmarks.race import race
 from benchmarks.reload import reload
 from benchmarks.routing.centre_loss import centre_loss
@@ -38,6 +45,12 @@ from benchmarks.routing.trace import read_trace
 from benchmarks.workers import workers
 
 RACES = {"race-fraud": partial(race, "fraud"), "race-mlp": partial(race, "mlp")}
+PIPELINES = {
+    "pipeline-steady": steady,
+    "pipeline-race": pipeline_race,
+    "pipeline-freeze": freeze,
+    "pipeline-overload": pipeline_overload,
+}
 MEASURES: dict[str, Callable[[Options], Result]] = {
     **RACES,
     "poisson": poisson,
@@ -55,8 +68,10 @@ MEASURES: dict[str, Callable[[Options], Result]] = {
     "centre-loss": centre_loss,
     "gateway": gateway,
     "hop": hop,
+    **{name: partial(on_rig, name, measure) for name, measure in PIPELINES.items()},
 }
 NEED_PEERS = {*RACES, "grpc"}
+NEED_FASTAPI = {"pipeline-race", "pipeline-freeze"}
 NEED_MINILM = {"neighbour", "cold-start", "cycles", "edge-calm", "edge-spill", "centre-loss"}
 MIN_SECONDS, MAX_SECONDS = 0.1, 60
 
@@ -65,11 +80,12 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=MEASURES, default=list(MEASURES), metavar="MEASURE", help="%(choices)s")
-    add("--no-peers", action="store_true", help="leave mosec and Triton out")
+    add("--no-peers", action="store_true", help="leave mosec, Triton and FastAPI out")
     add("--seconds", type=float, default=0.5, metavar="N", help="of one run; others scale (default 0.5)")
     add("--rounds", type=int, default=21, metavar="N", help="repeats; fewer if long (default 21)")
     add("--baseline", default=WITHOUT_METRICS, metavar="REVISION", help="to race (default %(default)s)")
     add("--trace", metavar="FILE", help="arrivals for edge-spill: a CSV file with seconds in a column t_s")
+    add("--credit", metavar="FILE", help="for pipeline-*: the UCI Default of Credit Card Clients, as CSV")
     add("--json", type=Path, metavar="FILE", help="also save every run, the hardware and the versions")
     add("--in-namespace", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -82,7 +98,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    peers = not arguments.no_peers and not NEED_PEERS.isdisjoint(arguments.only)
+    peers = not arguments.no_peers and not (NEED_PEERS | NEED_FASTAPI).isdisjoint(arguments.only)
     if not arguments.in_namespace:
         if "grpc" in arguments.only:
             require_h2load()
@@ -90,16 +106,22 @@ def main() -> int:
             find_nginx()
         if arguments.trace is not None:
             read_trace(Path(arguments.trace))  # a bad file should fail now, and not minutes from now
+        if arguments.credit is not None and PIPELINES.keys() & arguments.only:
+            find_redis()
+            read_clients(Path(arguments.credit))
+            if peers and NEED_FASTAPI.intersection(arguments.only):
+                install_fastapi()
         build_generator()
         if NEED_MINILM.intersection(arguments.only):
             fetch_minilm()
-        if peers:
+        if peers and NEED_PEERS.intersection(arguments.only):
             install_peers()
         isolation.restart_in_namespace([*sys.argv[1:], "--in-namespace"])
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that servers are stopped
     cores = isolation.settle_in_namespace()
-    options = Options(arguments.seconds, arguments.rounds, peers, *cores, arguments.baseline, arguments.trace)
+    sources = arguments.baseline, arguments.trace, arguments.credit
+    options = Options(arguments.seconds, arguments.rounds, peers, *cores, *sources)
     results: dict[str, Result] = {}
     try:
         for name in dict.fromkeys(arguments.only):

@@ -42,8 +42,9 @@ def infer(port: int, workload: Workload, deadline: str = PATIENT) -> tuple[int, 
 def checked_answer(workload: Workload, status: int, body: bytes) -> Any:
     # Binary tensors follow the JSON. In Latin-1, a character's index is its byte's.
     answer, offset = json.JSONDecoder().raw_decode(accepted(workload.route, status, body).decode("latin-1"))
-    outputs = {}
-    for tensor in answer["outputs"]:
+    is_record = "outputs" not in answer
+    outputs = {name: np.ravel(value) for name, value in answer.items()} if is_record else {}
+    for tensor in answer.get("outputs", ()):
         name = tensor["name"]
         if "data" in tensor:
             outputs[name] = np.ravel(tensor["data"])

@@ -118,14 +118,10 @@ def open_loop(
     return results
 
 
-def http_request(workload: Workload) -> bytes:
-    head = (
-        f"POST {workload.route} HTTP/1.1\r\n"
-        "Host: 127.0.0.1\r\n"
-        "Content-Type: application/json\r\n"
-        f"Content-Length: {len(workload.body)}\r\n\r\n"
-    )
-    return head.encode() + workload.body
+def http_requests(workload: Workload) -> bytes:
+    head = f"POST {workload.route} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n".encode()
+    bodies = workload.body, *workload.other_bodies
+    return b"".join(b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), body) for body in bodies)
 
 
 def run_generator(command: list[str], request: bytes = b"") -> tuple[bytes, float]:
@@ -141,7 +137,7 @@ def run_generator(command: list[str], request: bytes = b"") -> tuple[bytes, floa
 
 
 def _generate(workload: Workload, *arguments: str | float) -> tuple[np.ndarray, float]:
-    output, cpu_s = run_generator([str(part) for part in (GENERATOR, *arguments)], http_request(workload))
+    output, cpu_s = run_generator([str(part) for part in (GENERATOR, *arguments)], http_requests(workload))
     return np.frombuffer(output, RECORD, offset=ORIGIN.size), cpu_s
 
 

@@ -19,6 +19,7 @@ class Options:
     server_core: int
     baseline: str  # a git revision
     trace: str | None  # a CSV file of arrival times
+    credit: str | None  # a CSV file of credit-card clients
 
     def share_of_rounds(self, share: float) -> int:
         return math.ceil(self.rounds * share)

@@ -29,8 +29,9 @@ class Workload:
     name: str
     model_path: Path
     features: int
-    body: bytes  # an Open Inference Protocol request, in JSON
+    body: bytes  # an Open Inference Protocol request, or a plain record, in JSON
     expected: dict[str, np.ndarray]  # worked out without any server
+    other_bodies: tuple[bytes, ...] = ()  # the load generator sends these in turn with `body`
 
     @property
     def route(self) -> str:

@@ -14,12 +14,13 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from benchmarks.measure import Figure, Options, Result
-from benchmarks.peers.install import SITE_PACKAGES
+from benchmarks.peers.install import FASTAPI_SITE_PACKAGES, SITE_PACKAGES
 
 FORMAT = 1
 OWN_PACKAGES = {
     "duetime",
     "grpcio",
+    "hiredis",
     "httptools",
     "msgspec",
     "numpy",
@@ -29,6 +30,7 @@ OWN_PACKAGES = {
     "uvloop",
 }
 PEER_PACKAGES = {"mosec", "msgspec", "numpy", "nvidia-pytriton", "onnxruntime"}
+FASTAPI_PACKAGES = {"fastapi", "hiredis", "onnxruntime", "pydantic", "redis", "uvicorn"}
 VERDICTS = {None: "", True: "[green]met[/]", False: "[bold red]missed[/]"}
 PIPED_WIDTH = 160
 
@@ -53,6 +55,7 @@ def save_json(path: Path, results: dict[str, Result], options: Options) -> None:
             "python": platform.python_version(),
             "duetime": _versions(OWN_PACKAGES, sys.path),
             "peers": _versions(PEER_PACKAGES, [str(SITE_PACKAGES)]) if options.peers else {},
+            "fastapi": _versions(FASTAPI_PACKAGES, [str(FASTAPI_SITE_PACKAGES)]) if options.peers else {},
         },
         "measures": {
             name: {"figures": [vars(f) | {"met": f.met} for f in result.figures], "runs": result.runs}

@@ -16,7 +16,7 @@ from http import HTTPStatus
 import numpy as np
 
 from benchmarks.errors import BenchmarkError
-from benchmarks.load import GENERATOR, NO_REPLY, ORIGIN, RECORD, http_request
+from benchmarks.load import GENERATOR, NO_REPLY, ORIGIN, RECORD, http_requests
 from benchmarks.models import Workload
 
 
@@ -88,7 +88,7 @@ def in_background(workload: Workload, *arguments: object, cut_short: bool) -> It
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as generator:
         assert generator.stdin is not None and generator.stdout is not None
         try:
-            generator.stdin.write(http_request(workload))
+            generator.stdin.write(http_requests(workload))
             generator.stdin.close()
             if not (origin := generator.stdout.read(ORIGIN.size)):
                 raise BenchmarkError("the load generator did not start; see its message above")

@@ -9,8 +9,9 @@
  *       The same, at the times in FILE: doubles, in seconds and in order. It sleeps between sends, where
  *       `open` spins, so that servers can share its core.
  *
- * Standard input is the whole HTTP request. Standard output is binary: as the run starts, that moment as a
- * double of CLOCK_MONOTONIC seconds; and when it has ended, one Record for each request offered.
+ * Standard input is one or more whole HTTP requests, each with a Content-Length. They are sent in turn.
+ * Standard output is binary: as the run starts, that moment as a double of CLOCK_MONOTONIC seconds; and when
+ * it has ended, one Record for each request offered.
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -23,6 +24,7 @@
 #include <unistd.h>
 
 #include "pool.h"
+#include "requests.h"
 
 enum {
     MAX_RECORDS = 1 << 24,
@@ -36,7 +38,6 @@ enum {
 
 static Record *records;
 static size_t record_count;
-static char request[MAX_REQUEST_BYTES];
 static volatile sig_atomic_t told_to_stop;
 
 static void stop_soon(int signal_number) { told_to_stop = signal_number; }
@@ -131,8 +132,8 @@ int main(int argc, char **argv) {
         reject("usage: (closed | open | replay) PORT CONNECTIONS ...; main.c gives the rest");
     int port = (int)number(argv[2], 1, UINT16_MAX);
     int connections = (int)number(argv[3], 1, MAX_CONNECTIONS);
-    size_t request_bytes = fread(request, 1, sizeof request, stdin);
-    if (request_bytes == 0 || request_bytes == sizeof request) reject("the request is empty or too large");
+    const char *problem = requests_read(stdin);
+    if (problem) reject(problem);
     records = calloc(MAX_RECORDS, sizeof *records); /* only the pages that are used become resident */
     if (!records) fail("cannot allocate the records");
 
@@ -141,7 +142,7 @@ int main(int argc, char **argv) {
                      : replay ? plan_replay(argv[4])
                               : number(argv[4], 0, MAX_RUN_S);
     alarm((unsigned)seconds + DRAIN_S + WATCHDOG_S);
-    double origin_s = pool_open(port, connections, request, request_bytes);
+    double origin_s = pool_open(port, connections);
     if (!closed) signal(SIGTERM, stop_soon);
     if (fwrite(&origin_s, sizeof origin_s, 1, stdout) != 1 || fflush(stdout) != 0)
         fail("cannot write the start");

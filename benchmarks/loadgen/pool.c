@@ -14,6 +14,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "requests.h"
+
 enum {
     MAX_HEAD_BYTES = 4096,
     BODY_BYTES_PER_READ = 1 << 16,
@@ -32,8 +34,6 @@ typedef struct {
 
 static struct {
     struct sockaddr_in address;
-    const char *request;
-    size_t request_bytes;
     int epoll, size, free_count;
     double origin_s;
     Connection all[MAX_CONNECTIONS];
@@ -78,12 +78,10 @@ static void hang_up(Connection *connection) {
     if (connection->record) release(connection);
 }
 
-double pool_open(int port, int connections, const char *request, size_t request_bytes) {
+double pool_open(int port, int connections) {
     pool.address.sin_family = AF_INET;
     pool.address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
     pool.address.sin_port = htons((uint16_t)port);
-    pool.request = request;
-    pool.request_bytes = request_bytes;
     pool.size = connections;
     pool.epoll = epoll_create1(0);
     for (int i = 0; i < connections; i++) {
@@ -100,9 +98,10 @@ void pool_send(Record *record) {
     Connection *connection = pool.free[--pool.free_count];
     if (connection->socket < 0) establish(connection);
     connection->record = record;
+    Request request = requests_next();
     record->sent_s = elapsed_s();
-    ssize_t written = send(connection->socket, pool.request, pool.request_bytes, MSG_NOSIGNAL);
-    if (written != (ssize_t)pool.request_bytes) hang_up(connection);
+    ssize_t written = send(connection->socket, request.start, request.bytes, MSG_NOSIGNAL);
+    if (written != (ssize_t)request.bytes) hang_up(connection);
 }
 
 /* `name` is given with the line break before it and the colon after it. Returns "" if there is none. */

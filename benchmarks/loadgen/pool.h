@@ -1,10 +1,9 @@
 /* Keep-alive HTTP/1.1 connections to 127.0.0.1, each with at most one request in flight. */
 #pragma once
 
-#include <stddef.h>
 #include <stdint.h>
 
-enum { MAX_CONNECTIONS = 2000, MAX_REQUEST_BYTES = 1 << 16 };
+enum { MAX_CONNECTIONS = 2000 };
 
 /* One request's history. Times are seconds from the start of the run. load.py reads this layout. */
 typedef struct {
@@ -20,7 +19,7 @@ typedef struct {
 _Noreturn void fail(const char *reason);
 
 /* Opens every connection, then starts the clock. Returns that moment, in seconds of CLOCK_MONOTONIC. */
-double pool_open(int port, int connections, const char *request, size_t request_bytes);
+double pool_open(int port, int connections);
 double elapsed_s(void);
 int pool_free(void);
 int pool_busy(void);

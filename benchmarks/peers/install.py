@@ -1,10 +1,12 @@
-"""Installs the peers in a virtual environment of their own, since their pins conflict with Duetime's."""
+"""Installs the peers in virtual environments of their own, since their pins conflict with Duetime's."""
 
 import json
 import shutil
 import subprocess
 import sys
 import venv
+from collections.abc import Callable
+from pathlib import Path
 
 import onnxruntime
 
@@ -16,25 +18,41 @@ ENVIRONMENT = BUILD / "peers"
 PYTHON = ENVIRONMENT / "bin" / "python"
 SITE_PACKAGES = ENVIRONMENT / "lib" / f"python{PYTHON_VERSION}" / "site-packages"
 TRITON_HOME = SITE_PACKAGES / "pytriton" / "tritonserver"
+FASTAPI_ENVIRONMENT = BUILD / "fastapi"
+FASTAPI_PYTHON = FASTAPI_ENVIRONMENT / "bin" / "python"
+FASTAPI_SITE_PACKAGES = FASTAPI_ENVIRONMENT / SITE_PACKAGES.relative_to(ENVIRONMENT)
 
 
 def install_peers() -> None:
-    requirements = SOURCES / "peers" / "requirements.txt"
+    _install("mosec and Triton", ENVIRONMENT, "requirements.txt", _place_stub)
+
+
+def install_fastapi() -> None:
+    _install("FastAPI", FASTAPI_ENVIRONMENT, "fastapi.txt")
+
+
+def _install(title: str, environment: Path, pins: str, finish: Callable[[], None] = lambda: None) -> None:
+    requirements = SOURCES / "peers" / pins
     runtime = f"onnxruntime=={onnxruntime.__version__}"
     wanted = json.dumps([PYTHON_VERSION, runtime, requirements.read_text()])
-    receipt = ENVIRONMENT / "receipt.json"
+    receipt = environment / "receipt.json"
     if receipt.exists() and receipt.read_text() == wanted:
         return
-    print(f"Installing mosec and Triton in {ENVIRONMENT}", file=sys.stderr)
-    venv.create(ENVIRONMENT, clear=True, symlinks=True, with_pip=True)
+    print(f"Installing {title} in {environment}", file=sys.stderr)
+    venv.create(environment, clear=True, symlinks=True, with_pip=True)
+    python = environment / "bin" / "python"
     install = subprocess.run(
-        [PYTHON, "-m", "pip", "install", "--quiet", "--requirement", requirements, runtime],
+        [python, "-m", "pip", "install", "--quiet", "--requirement", requirements, runtime],
         capture_output=True,
         text=True,
     )
     if install.returncode:
         raise BenchmarkError(f"the peers did not install; --no-peers runs without them\n{install.stderr}")
+    finish()
+    receipt.write_text(wanted)
+
+
+def _place_stub() -> None:
     # The wheel holds a stub for each Python version, and Triton looks for one beside its backend.
     stub = TRITON_HOME / "python_backend_stubs" / PYTHON_VERSION / "triton_python_backend_stub"
     shutil.copy(stub, TRITON_HOME / "backends" / "python")
-    receipt.write_text(wanted)

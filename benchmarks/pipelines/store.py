@@ -1,0 +1,70 @@
+"""A real `redis-server` on the harness's own core, with a hash for each card, and nothing saved to disk."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import redis
+
+from benchmarks.errors import BenchmarkError
+from benchmarks.folders import scratch_folder
+from benchmarks.pipelines.credit import FEATURES, Clients
+from benchmarks.servers import POLL_S, START_TIMEOUT_S, unused_port
+
+KEY_PREFIX = "card:"
+
+
+@dataclass(frozen=True)
+class Store:
+    port: int
+    pid: int
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        os.kill(self.pid, signal.SIGSTOP)
+        try:
+            os.waitpid(self.pid, os.WUNTRACED)
+            yield
+        finally:
+            os.kill(self.pid, signal.SIGCONT)
+
+
+def find_redis() -> str:
+    if path := shutil.which("redis-server"):
+        return path
+    raise BenchmarkError("the pipeline measures need redis-server; install it, or leave --credit out")
+
+
+@contextlib.contextmanager
+def filled_store(clients: Clients) -> Iterator[Store]:
+    port = unused_port()
+    command = [find_redis(), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with scratch_folder() as scratch:
+        log_path = scratch / "redis.log"
+        with log_path.open("wb") as log:
+            process = subprocess.Popen(command, cwd=scratch, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        try:
+            give_up_s = time.monotonic() + START_TIMEOUT_S
+            while "Ready to accept" not in (said := log_path.read_text()):
+                if process.poll() is not None or time.monotonic() > give_up_s:
+                    raise BenchmarkError(f"redis-server did not start\n{said}")
+                time.sleep(POLL_S)
+            _fill(port, clients)
+            yield Store(port, process.pid)
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _fill(port: int, clients: Clients) -> None:
+    with redis.Redis("127.0.0.1", port, socket_timeout=START_TIMEOUT_S) as client:
+        commands = client.pipeline(transaction=False)
+        for card, row in zip(clients.cards, clients.features.tolist(), strict=True):
+            fields = {name: f"{value:.9g}" for name, value in zip(FEATURES, row, strict=True)}
+            commands.hset(KEY_PREFIX + card, mapping=fields)
+        commands.execute()
