@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,12 @@ from typing import Any
 from benchmarks.errors import BenchmarkError
 
 SEPARATORS = ",;\t|"
+_GROUPED = re.compile(r"\s*-?[1-9]\d{0,2}([.,]\d{3})+\s*")
 
 
 def read_table(path: Path, *, texts: Sequence[str] = (), numbers: Sequence[str] = ()) -> dict[str, list[Any]]:
     try:
-        rows = _rows(
+        separator, rows = _rows(
             path, path.read_text(encoding="utf-8-sig", errors="replace").splitlines(), [*texts, *numbers]
         )
     except (OSError, csv.Error) as error:
@@ -27,23 +29,32 @@ def read_table(path: Path, *, texts: Sequence[str] = (), numbers: Sequence[str] 
         cells = {line: row.get(name, "") for line, row in rows.items()}
         # Beside decimal points, a comma would be a separator of thousands.
         mark = "." if any("." in cell for cell in cells.values()) else ","
+        marked = {line: cell for line, cell in cells.items() if mark in cell}
+        if marked and (mark, separator) != (".", ",") and all(map(_GROUPED.fullmatch, marked.values())):
+            line, cell = next(iter(marked.items()))
+            raise BenchmarkError(
+                f"{path}, line {line}: {name} is {cell!r}, which may be in thousands; "
+                "save the file with commas between cells, decimal points, and no separator of thousands"
+            )
         table[name] = [_number(f"{path}, line {line}: {name}", cell, mark) for line, cell in cells.items()]
     return table
 
 
-def _rows(path: Path, lines: list[str], wanted: list[str]) -> dict[int, dict[str, str]]:
-    """By line number. The header is the first line that names the columns, and shows the separator."""
+def _rows(path: Path, lines: list[str], wanted: list[str]) -> tuple[str, dict[int, dict[str, str]]]:
+    """The separator, which the first line that names the columns shows; and the rows, by line number."""
+    lacking = wanted
     for start, line in enumerate(lines, 1):
         for separator in SEPARATORS:
             names = [name.strip().lower() for name in _cells(line, separator)]
-            if set(wanted) <= set(names):
+            lacking = min(lacking, [name for name in wanted if name not in names], key=len)
+            if not lacking:
                 rows = {n: _cells(row, separator) for n, row in enumerate(lines[start:], start + 1)}
-                return {
+                return separator, {
                     number: _named(f"{path}, line {number}", row, names)
                     for number, row in rows.items()
                     if any(cell.strip() for cell in row)
                 }
-    raise BenchmarkError(f"{path} has no header that names {', '.join(wanted)}; give a CSV file in UTF-8")
+    raise BenchmarkError(f"{path} has no header that names {', '.join(lacking)}; give a CSV file in UTF-8")
 
 
 def _cells(line: str, separator: str) -> list[str]:

@@ -1,11 +1,13 @@
 """Pipelines with real Redis, upstreams, gateways, new versions and several workers."""
 
+import contextlib
 import os
 import signal
 
 import pytest
 
-from tests.support.node import serving, wait_for
+from tests.support.models import onnx_model
+from tests.support.node import serving, tensor, wait_for
 from tests.support.pipelines import (
     DEFAULT,
     HEAD,
@@ -200,3 +202,50 @@ def test_a_restarted_worker_serves_the_pipeline_and_the_counts_add_up(tmp_path):
         wait_for(lambda: node.get("/v2/health/ready").status == 200)
         assert [pay(node).json for _ in range(10)] == [{"risk": 321}] * 10
         assert node.metric("duetime_pipeline_stages_total", stage="safety", outcome="full") == 20
+
+
+def test_a_restarted_worker_takes_a_missing_store_for_an_outage(tmp_path):
+    with serving("--config", lay_out(tmp_path, payment()), "--workers", 2) as node:
+        (tmp_path / "cards.db").rename(tmp_path / "away.db")
+        for pid in node.children():
+            os.kill(pid, signal.SIGKILL)
+        wait_for(lambda: node.stderr.count("starting another") == 2)
+        wait_for(lambda: pay(node).json == {"risk": 1, "degraded": True})
+        (tmp_path / "away.db").rename(tmp_path / "cards.db")
+        wait_for(lambda: pay(node).json == {"risk": 321})
+
+
+def test_a_pipeline_is_not_wired_to_a_fallback_that_takes_less(tmp_path):
+    wide = "m (float[N] amount, float[N] age) => (float[N] risk) { risk = Add(amount, age) }"
+    onnx_model(tmp_path / "small.onnx", "m (float[N] amount) => (float[N] risk) { risk = Neg(amount) }")
+    (port,) = free_ports(1)
+    head = HEAD.replace('path = "score.onnx"', 'fallback = "small"\n[models.small]\npath = "small.onnx"')
+    config = (
+        upstream(port) + head.replace('card = "BYTES"', 'age = "FP32"') + stage("score", 'model = "score"')
+    )
+
+    def ask():
+        return edge.post("/v2/models/payment/infer", '{"amount": 1, "age": 2}')
+
+    with serving("--config", lay_out(tmp_path, config)) as edge:
+        assert ask().status == 503
+        with serving(onnx_model(tmp_path / "centre" / "score.onnx", wide), port=port):
+            wait_for(lambda: ask().json == {"risk": 3})
+        assert ask().json == {"risk": -1, "degraded": True}
+
+
+def test_a_gateway_keeps_its_fallback_from_a_pipeline_that_is_gone_for_a_while(tmp_path):
+    small = (
+        "m (float[N] amount) => (float[N, 1] risk) <int64[1] last = {1}> { risk = Unsqueeze(amount, last) }"
+    )
+    onnx_model(tmp_path / "small.onnx", small)
+    (port,) = free_ports(1)
+    ladder = '[models.payment]\nfallback = "small"\n[models.small]\npath = "small.onnx"'
+    (own := tmp_path / "gateway.toml").write_text(upstream(port) + ladder)
+    with contextlib.ExitStack() as stack:
+        with serving("--config", lay_out(tmp_path, payment()), port=port):
+            gateway = stack.enter_context(serving("--config", own))
+            assert pay(gateway, amount=5000).status == 422
+        with serving(tmp_path / "score.onnx", port=port):
+            wait_for(lambda: gateway.get("/v2/models/score/ready").status == 200)
+            assert gateway.infer("payment", tensor("amount", [5000])).status == 404

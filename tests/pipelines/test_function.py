@@ -306,3 +306,19 @@ def test_nothing_outlives_a_killed_node(tmp_path, request, nursery_too):
             node.kill()
     assert len(processes) >= 4
     wait_for(lambda: all(map(has_ended, processes)))
+
+
+@pytest.mark.parametrize(
+    "test", ["cards != 'stolen'", "[card not in {'stolen'} for card in cards]", "~np.isin(cards, ['stolen'])"]
+)
+@on_a_loop
+async def test_a_list_of_texts_does_not_let_bytes_pass(bench, test):
+    check = await bench.open()
+    outcome = await send(check, f"(lambda cards: {test})(np.array([b'stolen'], object))")
+    assert isinstance(outcome, Failed) and "bytes never equal a str" in str(outcome)
+
+
+@on_a_loop
+async def test_a_library_may_compare_bytes_with_text(bench):
+    check = await bench.open()
+    assert await send(check, "[b'a' not in __import__('collections').UserList(['a'])]") == {}

@@ -6,7 +6,7 @@ import pytest
 
 from duetime.config.load import load_settings
 from duetime.errors import SetupError
-from tests.support.node import COMMAND
+from tests.support.node import COMMAND, serving, wait_for
 from tests.support.pipelines import DEFAULT, HEAD, SAFETY, SCORE, SQLITE, lay_out, payment, stage
 
 REDIS = 'redis = { url = "redis://127.0.0.1:1", key = "card:{card}", fields = ["spend_1d", "count_1d"] }'
@@ -52,6 +52,8 @@ def with_redis(more, *lines):
         ),
         (changed('"count_1d"] }', '"spend_1d"] }'), "'spend_1d' is listed twice"),
         (changed("redis://", "redis://:hunter2@", with_redis("")), "no user, password or query"),
+        (payment(features=('redis = "redis://:hunter2@host"',)), "redis must be a table: redis = { url ="),
+        (changed('model = "score"', 'model = "payment"'), "stage 'score': 'payment' is a pipeline"),
         (with_redis('password = "hunter2"'), "name its environment variable in password_env"),
         (with_redis('password_env = "hunter2"'), "password_env names is not set"),
         (with_redis("missing = 0"), "missing belongs to the stage"),
@@ -118,3 +120,12 @@ def start(folder, config, *flags):
     assert ended.returncode == 1
     (line,) = ended.stderr.splitlines()
     return line
+
+
+@pytest.mark.parametrize(
+    ("key", "words"), [("card", "'card' for every request"), ("${card}", "the $ is part")]
+)
+def test_a_key_that_is_probably_wrong_is_warned_of(tmp_path, key, words):
+    with serving("--config", lay_out(tmp_path, changed("{card}", key))) as node:
+        wait_for(lambda: words in node.stderr)
+        assert "stage 'features'" in node.stderr

@@ -13,9 +13,10 @@ from duetime.pipelines.pipeline import CROWD, Pipeline
 from duetime.pipelines.run import Circuit
 from duetime.pipelines.stage import Stage
 from duetime.pipelines.step import Value
+from duetime.pipelines.turnstile import Loop
 from duetime.request import Request, Terms
 from duetime.routing.alarms import Alarms
-from duetime.scheduling.work import NEVER
+from duetime.scheduling.work import MAX_QUEUED_BYTES, NEVER
 from duetime.tensors import TensorSpec
 
 MS = 10**6
@@ -42,7 +43,7 @@ class Step:
 class Caller(Request):
     def __init__(self, rig, budget_ms, waited_ms, priority, may_degrade):
         super().__init__(
-            {"x": np.float32([1])}, 0, rig.now_ns - waited_ms * MS, int(budget_ms * MS), priority
+            {"x": np.float32([1])}, 0, rig.now_ns - int(waited_ms * MS), int(budget_ms * MS), priority
         )
         self.rig, self.outcomes, self.may_degrade = rig, [], may_degrade
 
@@ -60,7 +61,7 @@ class Caller(Request):
 class Rig:
     def __init__(self, plan=PAYMENT, *, defaults=(), deadline=50, network=10, buffer=10, **more):
         """`plan` has each stage's budget, and the stages that it needs."""
-        self.now_ns, self.timer_ns = 10**12, NEVER
+        self.now_ns, self.timer_ns, self.soon = 10**12, NEVER, []
         self.alarms = Alarms(lambda when_ns: setattr(self, "timer_ns", when_ns))
         names = list(plan)
         told = tuple(StageSettings(n, "model", budget * MS, ModelCall(n)) for n, (budget, _) in plan.items())
@@ -77,7 +78,7 @@ class Rig:
                 self.stages[index].followers.append(stage)
         budgets = Budgets(settings, needs)
         circuit = Circuit(settings, self.stages, [Value(X, "x")], budgets, lambda: self.now_ns, self.alarms)
-        self.pipeline = Pipeline(circuit, [X], Meter())
+        self.pipeline = Pipeline(circuit, [X], Meter(), Loop(lambda call: self.soon.append(call), lambda: 0))
 
     def call(self, budget_ms=None, *, waited_ms=0, priority=0, may_degrade=True):
         budget_ms = self.pipeline.budget_ns / MS if budget_ms is None else budget_ms
@@ -89,7 +90,11 @@ class Rig:
         return caller
 
     def wait(self, ms):
+        """One pass of the loop."""
         until_ns = self.now_ns + int(ms * MS)
+        soon, self.soon = self.soon, []
+        for call in soon:
+            call()
         while self.timer_ns <= until_ns:
             self.now_ns, self.timer_ns = max(self.timer_ns, self.now_ns), NEVER
             self.alarms.ring(self.now_ns)
@@ -207,31 +212,89 @@ def test_patient_requests_have_a_limit_of_their_own():
     assert [bool(caller.outcomes) for caller in callers] == [False, False, True] * 2
 
 
-def _lagging(rig, passes, crowd, **options):
-    """Each pass of the loop reads a crowd that has waited 10 ms. The refusals of each are counted."""
-    refused = []
-    for _ in range(passes):
-        callers = [rig.call(waited_ms=10, **options) for _ in range(crowd)]
-        refused.append(sum(bool(caller.outcomes) for caller in callers))
-        while rig.steps["only"].legs:
-            rig.end("only")
-        rig.wait(10)
-    return refused
+def test_a_request_that_enters_late_still_passes_its_unused_time_on():
+    rig = Rig()
+    rig.call(waited_ms=8)
+    rig.end("features")
+    rig.end("score")
+    assert rig.at_work() == {"safety": 38}
 
 
-def test_a_burst_is_let_in_and_lasting_lag_is_shed():
-    rig = Rig({"only": (30, [])})
-    refused = _lagging(rig, 20, 100)
-    assert refused[:10] == [0] * 10
-    assert refused[10:] == [100 - CROWD] * 10
-    assert _lagging(rig, 1, 100, priority=1) == [0]
-    assert not rig.call().outcomes  # it has not waited
-    rig.wait(100)
-    assert _lagging(rig, 1, 100) == [0]
+def test_what_stages_make_counts_toward_the_limit_on_memory():
+    rig = Rig()
+    callers = [rig.call(0) for _ in range(3)]
+    large = {"pixels": np.broadcast_to(np.uint8(0), MAX_QUEUED_BYTES // 2)}
+    for leg in list(rig.steps["features"].legs):
+        leg.answer(large, 0, 0)
+    assert [[type(each) for each in caller.outcomes] for caller in callers] == [[], [], [Refused]]
+    rig.pipeline.cancel(callers[0])
+    another = rig.call(0)
+    rig.steps["features"].legs[-1].answer(large, 0, 0)
+    assert not another.outcomes
 
 
-def test_slow_uploads_are_no_overload():
-    assert not any(_lagging(Rig({"only": (30, [])}), 50, 3))
+COST_MS = 0.2  # of a request, so the loop can do 5 a millisecond
+
+
+def _offer(rig, arrivals_ms, options=lambda number: {}):
+    """In each pass the loop reads what has come, and then takes all that is inside one stage further."""
+    start_ns, callers, arrivals_ms = rig.now_ns, [], list(arrivals_ms)
+    while len(callers) < len(arrivals_ms) or rig.pipeline.at_work:
+        now_ms = (rig.now_ns - start_ns) / MS
+        while len(callers) < len(arrivals_ms) and (waited_ms := now_ms - arrivals_ms[len(callers)]) >= 0:
+            callers.append(rig.call(waited_ms=waited_ms, **options(len(callers))))
+        for step, leg in [(each, leg) for each in rig.steps.values() for leg in each.legs]:
+            rig.now_ns += int(COST_MS * MS / len(rig.steps))
+            if leg in step.legs:
+                step.legs.remove(leg)
+                leg.answer({}, 0, 0)
+        rig.wait(0.1)
+    return callers
+
+
+def _answered(callers):
+    return [caller for caller in callers if caller.outcomes == ["full"]]
+
+
+def test_a_burst_is_let_in_a_few_at_a_time_and_all_of_it_is_answered():
+    assert len(_answered(_offer(Rig(), [0] * 120))) == 120
+
+
+@pytest.mark.parametrize("factor", [1.2, 2, 10])
+def test_lasting_overload_wastes_little_and_is_refused_at_once(factor):
+    callers = _offer(Rig(), np.arange(0, 500, COST_MS / factor))
+    answered = _answered(callers)
+    assert len(answered) > 0.9 * 500 / COST_MS
+    assert np.median([caller.took_ms for caller in answered]) < 20
+    others = [caller for caller in callers if caller.outcomes != ["full"]]
+    assert all(isinstance(caller.outcomes[0], Refused) for caller in others)
+    assert np.median([caller.took_ms for caller in others]) < 3
+
+
+@pytest.mark.parametrize("urgent", [{"priority": 1}, {"budget_ms": 30}])
+def test_the_urgent_go_ahead_of_a_crowd(urgent):
+    def options(number):
+        return urgent if number % 20 == 19 else {"budget_ms": 100 if "budget_ms" in urgent else 50}
+
+    callers = _offer(Rig(), np.arange(0, 300, COST_MS / 2), options)
+    assert len(_answered(callers[19::20])) >= 0.95 * len(callers[19::20])
+    assert all(len(caller.outcomes) == 1 for caller in callers)
+
+
+def test_a_slow_store_does_not_limit_how_many_are_inside():
+    rig = Rig()
+    for _ in range(20):
+        assert not any(rig.call().outcomes for _ in range(CROWD))
+        rig.wait(0.5)
+    assert len(rig.steps["features"].legs) == 20 * CROWD
+
+
+def test_a_caller_who_leaves_while_waiting_never_enters():
+    rig = Rig()
+    callers = [rig.call() for _ in range(CROWD + 2)]
+    rig.pipeline.cancel(callers[-2])
+    rig.wait(1)
+    assert len(rig.steps["features"].legs) == rig.pipeline.at_work == CROWD + 1
 
 
 @pytest.mark.parametrize("seed", range(150))

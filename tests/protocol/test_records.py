@@ -141,3 +141,8 @@ def test_whatever_is_read_fits_the_signature(record, name, value):
         assert repr(name) in str(error)
     else:
         assert all(MIXED.inputs[each].accepts(np.shape(values)) for each, values in inputs.items())
+
+
+def test_an_envelopes_id_is_not_taken_for_an_input_of_that_name():
+    body = json.dumps({"id": "request-1", "inputs": [tensor("id", ["banned"], "BYTES")]})
+    assert read(body, signature(id=["BYTES"])) == {"id": [b"banned"]}

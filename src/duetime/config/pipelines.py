@@ -80,9 +80,17 @@ def read_pipelines(
     if not isinstance(tables, dict):
         raise SetupError(f"{config}: write each pipeline as a table, [pipelines.NAME]")
     try:
-        return tuple(_pipeline(name, table, defaults, locate) for name, table in tables.items())
+        pipelines = tuple(_pipeline(name, table, defaults, locate) for name, table in tables.items())
     except SetupError as error:
         raise SetupError(f"{config}: {error}") from None
+    for pipeline in pipelines:
+        for stage in pipeline.stages:
+            if isinstance(stage.work, ModelCall) and stage.work.model in tables:
+                raise SetupError(
+                    f"{config}: {place_of(pipeline.name, stage.name)}: {stage.work.model!r} is a pipeline, "
+                    "and a stage asks only models; copy its stages, or give the model another name"
+                )
+    return pipelines
 
 
 def _pipeline(name: str, table: object, defaults: dict[str, Any], locate: Locate) -> PipelineSettings:

@@ -118,7 +118,10 @@ def read_features(
 ) -> FeatureSettings:
     """`stage` holds the fields of the stage's own keys. Variables that are read are added to `secrets`."""
     inner = f"{where}: {kind}"
-    if isinstance(stage[kind], dict) and (misplaced := stage[kind].keys() & {*FEATURE_KEYS, "default"}):
+    if not isinstance(stage[kind], dict):  # not shown, as it may be a URL with a password
+        form = ", ".join(f"{key} = ..." for key in _REQUIRED[kind])
+        raise SetupError(f"{inner} must be a table: {kind} = {{ {form} }}")
+    if misplaced := stage[kind].keys() & {*FEATURE_KEYS, "default"}:
         raise SetupError(f"{inner}: {min(misplaced)} belongs to the stage; put it on a line of its own")
     store = read_table(stage[kind], STORE_KEYS[kind], inner)
     require(store, STORE_KEYS[kind], _REQUIRED[kind], inner)

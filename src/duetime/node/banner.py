@@ -80,13 +80,16 @@ class Banner:
         lines = [f"{settings.name}: a pipeline", *(f"  {label:<9} {fact}" for label, fact in facts)]
         images = [each.work.input for each in settings.stages if isinstance(each.work, ImageSettings)]
         if list(settings.inputs) == images[:1]:
+            lines.append("  With a JPEG or a PNG of yours:")
             lines.append(f"  {self._command(settings.name, '--data-binary', '@photo.jpg')}")
         elif sample := next(plain_inputs(Signature(inputs, [])), None):
             rows = {
                 name: np.array(_values(t), object).reshape(t.shape).tolist() for name, t in sample.items()
             }
             record = json.dumps({name: row for name, (row,) in rows.items()}, separators=(",", ":"))
-            lines += [f"  {self._command(settings.name, '-d', record)}"] * (len(record) <= MAX_INLINE_BODY)
+            if len(record) <= MAX_INLINE_BODY:
+                lines.append("  Put real values into this request:")
+                lines.append(f"  {self._command(settings.name, '-d', record)}")
         return "\n".join(lines)
 
     def close(self) -> None:

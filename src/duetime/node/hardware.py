@@ -49,12 +49,16 @@ class Hardware:
     def courtesy(self) -> Courtesy:
         return Courtesy(list(self._dispatchers.values()))
 
+    def inline_ns(self) -> int:
+        """For how long, so far, models have held the event loop."""
+        return sum([each.inline_ns for each in self._dispatchers.values()])
+
     def sample(self, versions: Iterable[Version]) -> None:
         """Call this about once a second, on the event loop's thread."""
         now_ns, dispatchers = monotonic_ns(), self._dispatchers.values()
         totals_ns = {LOOP: thread_time_ns(), **{each.name: each.busy_ns(now_ns) for each in dispatchers}}
         busy_ns = {name: total_ns - self._busy_ns.get(name, 0) for name, total_ns in totals_ns.items()}
-        inline_ns = sum(each.inline_ns for each in dispatchers)
+        inline_ns = self.inline_ns()
         front_ns = max(int(busy_ns[LOOP]) - (inline_ns - self._inline_ns), 0)
         self._window.record(
             now_ns - self._sampled_ns, busy_ns, front_ns, [each.demand() for each in versions]

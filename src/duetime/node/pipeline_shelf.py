@@ -1,5 +1,6 @@
 """The pipelines of one worker. Each is wired as soon as the tensors of all its models are known."""
 
+import asyncio
 import logging
 from collections.abc import Sequence
 from time import monotonic_ns
@@ -15,6 +16,7 @@ from duetime.pipelines.model_step import ModelStep
 from duetime.pipelines.parts import Parts, Shared
 from duetime.pipelines.pipeline import Pipeline
 from duetime.pipelines.run import Circuit
+from duetime.pipelines.turnstile import Loop
 from duetime.pipelines.wiring import wire
 from duetime.serving.routed import alarms_on_the_loop
 from duetime.serving.version import Target
@@ -28,6 +30,7 @@ class PipelineShelf:
     ) -> None:
         self._board, self._counts = board, counts
         self._shared = Shared(Nursery(), alarms_on_the_loop(), hardware.dispatcher_for_stage)
+        self._loop = Loop(asyncio.get_running_loop().call_soon, hardware.inline_ns)
         self._settings = {each.name: each for each in pipelines}
         self._parts = {each.name: Parts(each, self._shared) for each in pipelines}
         self._circuits: dict[str, Circuit] = {}
@@ -37,9 +40,9 @@ class PipelineShelf:
         board.wanted += [call.model for each in pipelines for call in _calls(each)]
         board.on_change.append(self._models_changed)
 
-    async def open(self) -> None:
+    async def open(self, *, forgiving: bool) -> None:
         for parts in self._parts.values():
-            await parts.open()
+            await parts.open(forgiving=forgiving)
         self._is_open = True
         self._models_changed()
 
@@ -50,6 +53,9 @@ class PipelineShelf:
             if isinstance(obstacle, SetupError) or (isinstance(obstacle, NotFound) and not may_come):
                 raise SetupError(str(obstacle))
             log.warning("%s; the pipeline serves once that is mended", obstacle)
+        for parts in self._parts.values():
+            for features in parts.features.values():
+                features.doubt_key()
         return list(self._circuits.values())
 
     def settle(self) -> None:
@@ -98,7 +104,7 @@ class PipelineShelf:
             meter.stages[stage.name] = stage.meter
         circuit = Circuit(settings, stages, outputs, budgets, monotonic_ns, self._shared.alarms)
         self._circuits[name] = circuit
-        self._board.pipelines[name] = Target(Pipeline(circuit, inputs, meter), meter, "")
+        self._board.pipelines[name] = Target(Pipeline(circuit, inputs, meter, self._loop), meter, "")
         return True
 
 

@@ -16,6 +16,7 @@ from duetime.metrics.meter import Meter
 from duetime.metrics.report import Report, VersionKey
 from duetime.node.catalog import Catalog, Headers, no_model
 from duetime.protocol.between_nodes import Offer
+from duetime.request import PIPELINE
 from duetime.serving.route_maker import Brief, RouteMaker, why_down
 from duetime.serving.upstreams.matching import is_same
 from duetime.serving.upstreams.survey import is_name
@@ -47,6 +48,7 @@ class Switchboard:
         self._maker = RouteMaker(lambda name: bool(self._open_to(name)))
         self._targets: dict[tuple[str, str | None, Version | None], Target] = {}
         self._unknown_ns: dict[str, int] = {}
+        self._were_pipelines: set[str] = set()  # an upstream that restarts offers nothing for a while
         catalog.on_change.append(self.changed)
 
     async def open(self) -> None:
@@ -153,6 +155,9 @@ class Switchboard:
             (name, each.version) for up in self.upstreams for name in up.offers for each in up.offers[name]
         }
         self._maker.keep_only({name for name, _ in offered})
+        for name in self._known_names():
+            if platforms := {each.platform for up in self.upstreams for each in up.offers.get(name, ())}:
+                (self._were_pipelines.add if PIPELINE in platforms else self._were_pipelines.discard)(name)
         self._counts.offered = offered
         self._counts.forget_oldest(self._loaded())
         for callback in self.on_change:
@@ -222,6 +227,8 @@ class Switchboard:
 
     def _stand_in(self, name: str, pinned: str | None, missing: RequestError) -> Target:
         policy, upstreams, fallback = self.policy(name), self._open_to(name), self._fallback(name)
+        if name in self._were_pipelines:
+            fallback = None
         if first := self._first_offer(name, pinned, missing):
             upstream, offer = first
             signature = offer.signature()

@@ -45,6 +45,7 @@ class WorkerSetup:
     traces: bool
     has_folders: bool
     pipelines: tuple[PipelineSettings, ...] = ()
+    is_replacement: bool = False
 
 
 class Worker:
@@ -82,7 +83,7 @@ class Worker:
         spawn(self._shelf.catch_up(self._endpoints.control.refresh, tried := asyncio.Event()))
         await tried.wait()
         await self._switchboard.open()
-        await self._pipelines.open()
+        await self._pipelines.open(forgiving=self._setup.is_replacement)
         addresses = self._setup.addresses
         if addresses.grpc_port is not None:
             from duetime.node.grpc_routes import GrpcFront

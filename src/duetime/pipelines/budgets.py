@@ -3,8 +3,9 @@
 Rules:
 - A stage may run until the budgets before it and its own are spent. So unused time passes on, and no stage
   takes any from those after it. Stages that run at once count as the longer of them.
-- A stage that begins late, because the node was held up, still gets its budget. That comes out of the buffer
-  and any time that was never budgeted. Once those have gone, the stages that are left share what remains.
+- A request that enters late has all its cut-offs put back, and a stage that begins late still gets its
+  budget. That comes out of the buffer and any time that was never budgeted. Once those have gone, the stages
+  that are left share what remains.
 - The network's reserve is left alone, unless a request is so late that it would otherwise surely fail.
 - Another deadline scales every figure.
 """
@@ -22,7 +23,7 @@ MAX_SCALES = 1024
 class Timetable:
     """For one deadline. Times count from a request's arrival, and lists are by stage."""
 
-    __slots__ = ("_chains_ns", "_end_ns", "_final_ns", "budgets_ns", "finishes_ns", "labels")
+    __slots__ = ("_chains_ns", "_end_ns", "_final_ns", "_slack_ns", "budgets_ns", "finishes_ns", "labels")
 
     def __init__(self, budgets: "Budgets", deadline_ns: int) -> None:
         settings = budgets.settings
@@ -35,10 +36,12 @@ class Timetable:
         self._chains_ns = list(map(scaled, budgets.chains_ns))
         self.budgets_ns = [scaled(stage.budget_ns) for stage in settings.stages]
         self.finishes_ns = [min(scaled(each), self._final_ns) for each in budgets.finishes_ns]
+        self._slack_ns = max(self._end_ns - max(self.finishes_ns), 0)
         self.labels = [f"budget {format_duration(each)}" for each in self.budgets_ns]
 
-    def cut_off_ns(self, index: int, began_ns: int) -> int:
+    def cut_off_ns(self, index: int, entered_ns: int, began_ns: int) -> int:
         budget_ns, finish_ns = self.budgets_ns[index], self.finishes_ns[index]
+        finish_ns += entered_ns if entered_ns < self._slack_ns else self._slack_ns
         if began_ns + budget_ns <= finish_ns:
             return finish_ns
         left_ns = max(self._end_ns - began_ns, (self._final_ns - began_ns) // 2)

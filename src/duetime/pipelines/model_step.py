@@ -66,7 +66,8 @@ class ModelStep:
             raise Unavailable(str(error)) from None
         if target not in self._fit:
             model = target.model
-            if difference := misfit(model.signature, self._signature, is_fallback=False):
+            theirs, ours = model.signature, self._signature
+            if difference := misfit(theirs, ours, is_fallback=False) or _other_classes(theirs, ours):
                 raise Failed(
                     f"version {model.version} of model {self._name!r} is not like the one that the pipeline "
                     f"started with: it {difference}; roll it back, or mend the pipeline and restart"
@@ -75,6 +76,16 @@ class ModelStep:
         if self._pinned or not self._models.varies(self._name):
             self._only = target
         return target
+
+
+def _other_classes(theirs: Signature, ours: Signature) -> str | None:
+    """Columns and labels would silently mean something else. An upstream does not list its classes."""
+    for name, spec in ours.outputs.items():
+        before = spec.labels or spec.classes
+        now = (given := theirs.outputs.get(name)) and (given.labels or given.classes)
+        if before and now and now != before:
+            return f"has other classes in {name!r}"
+    return None
 
 
 class BuiltInStep:

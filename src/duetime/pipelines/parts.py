@@ -58,10 +58,11 @@ class Parts:
         self._settings, self._shared = settings, shared
         self._built_in: dict[tuple[str, TensorSpec | None], ServedModel] = {}
 
-    async def open(self) -> None:
-        """Raises the SetupError of the first stage that has one."""
+    async def open(self, *, forgiving: bool) -> None:
+        """Raises the SetupError of the first stage that has one. `forgiving` is as for a store."""
         stages = self._settings.stages
-        outcomes = await asyncio.gather(*map(self._open, stages), return_exceptions=True)
+        openings = [self._open(stage, forgiving) for stage in stages]
+        outcomes = await asyncio.gather(*openings, return_exceptions=True)
         for stage, outcome in zip(stages, outcomes, strict=True):
             if isinstance(outcome, SetupError):
                 raise SetupError(f"{place_of(self._settings.name, stage.name)}: {outcome}")
@@ -82,12 +83,12 @@ class Parts:
         for function in self.functions.values():
             function.close()
 
-    async def _open(self, stage: StageSettings) -> None:
+    async def _open(self, stage: StageSettings, forgiving: bool) -> None:
         work, name = stage.work, stage.name
         if isinstance(work, FeatureSettings):
             reader = RowReader(name, work, stage.default)
             self.features[name] = Features(place_of(self._settings.name, name), work, reader, _store(work))
-            await self.features[name].store.open()
+            await self.features[name].store.open(forgiving=forgiving)
         elif isinstance(work, FunctionSettings):
             self.functions[name] = Function(work, self._shared.nursery, self._shared.alarms)
             await self.functions[name].open()

@@ -29,6 +29,8 @@ from duetime.tensors import Tensors
 
 log = logging.getLogger(__name__)
 
+UNCOUNTED_BYTES = 1024
+
 _NOT_BEGUN = _OVER = -1
 
 
@@ -44,6 +46,8 @@ class Circuit:
     alarms: Alarms
     on_end: Callable[[Request, int], None] = lambda request, run_ns: None
     """Once for each run. `run_ns` is 0 unless it is answered."""
+    hold: Callable[[Request, int], None] = lambda request, size: None
+    """Count more bytes as a request's, or raise Refused. A small image makes a large tensor."""
 
 
 class Run:
@@ -92,13 +96,16 @@ class Run:
         if leg not in self._live:
             return
         stage = self._circuit.stages[leg.index]
-        if stage.keep is not None:
-            try:
+        try:
+            if stage.keep is not None:
                 outputs = stage.keep(outputs, self._request.rows)
-            except RequestError as error:
-                self.failed(leg, error)
-                return
-        self._go_on(leg, stage, outputs)
+            for tensor in outputs.values():
+                if tensor.nbytes > UNCOUNTED_BYTES:
+                    self._circuit.hold(self._request, tensor.nbytes)
+        except RequestError as error:
+            self.failed(leg, error)
+        else:
+            self._go_on(leg, stage, outputs)
 
     def failed(self, leg: Leg, error: RequestError) -> None:
         if leg not in self._live:
@@ -159,7 +166,7 @@ class Run:
         if self._timetable is None:
             budget_ns, until_ns = 0, min(now_ns + stage.patience_ns, NEVER)
         else:
-            budget_ns = self._timetable.cut_off_ns(index, now_ns - arrival_ns)
+            budget_ns = self._timetable.cut_off_ns(index, self._began_ns - arrival_ns, now_ns - arrival_ns)
             until_ns = arrival_ns + budget_ns
         leg = Leg(self._slots, request.size, arrival_ns, budget_ns, request.priority)
         leg.owner, leg.index, leg.target, leg.rows = self, index, None, request.rows

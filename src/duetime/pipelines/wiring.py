@@ -15,7 +15,7 @@ from duetime.config.pipeline_settings import (
     ValueType,
     place_of,
 )
-from duetime.errors import RequestError, SetupError
+from duetime.errors import RequestError, SetupError, Unavailable
 from duetime.pipelines.budgets import Budgets
 from duetime.pipelines.defaults import rows_of
 from duetime.pipelines.features.step import PATIENCE_NS, Features
@@ -140,6 +140,8 @@ class _Wiring:
         signature = model.signature
         if model.platform == PIPELINE:
             raise SetupError(f"{call.model!r} is a pipeline, and a stage asks only models; copy its stages")
+        if signature.is_open and call.inputs.keys() != signature.inputs.keys():  # these are its fallback's
+            raise Unavailable(f"no upstream has yet said what model {call.model!r} takes")
         if not signature.outputs:
             raise SetupError(f"the upstream of model {call.model!r} lists no tensors; declare them there")
         if unknown := next((each for each in call.inputs if each not in signature.inputs), None):

@@ -44,7 +44,7 @@ class RecordDecoder(RequestDecoder):
     def decode(self, body: bytes, json_length: int | None = None) -> tuple[Envelope[Any], Tensors]:
         if json_length is not None or _begins_as_tensors(body):
             return super().decode(body, json_length)
-        if self._quickly is not None:
+        if self._quickly is not None and b'"inputs"' not in body:  # an envelope's `id` may be an input's name
             try:
                 values = msgspec.structs.astuple(self._quickly(body))
             except (ValueError, RecursionError):
@@ -79,7 +79,10 @@ class RecordDecoder(RequestDecoder):
             return json.loads(body, parse_float=_finite)  # it reads a byte order mark, UTF-16 and a bare NaN
         except (ValueError, RecursionError) as error:
             kinds = "JSON, a JPEG or a PNG" if self._takes_file else "JSON"
-            cause = f"is not {kinds} ({one_line(error, 100)})" if body.strip() else "is empty"
+            why = "" if isinstance(error, UnicodeDecodeError) else f" ({one_line(error, 100)})"
+            if self._takes_file and body.startswith(b"--"):
+                why = ", but a form; send the file alone, as curl's --data-binary @FILE does"
+            cause = f"is not {kinds}{why}" if body.strip() else "is empty"
             raise Invalid(f"the body {cause}; {self._expected()}") from None
 
     def _is_envelope(self, parsed: dict[str, object]) -> bool:

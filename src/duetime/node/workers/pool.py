@@ -170,6 +170,7 @@ class Pool:
                 return
             log.warning("worker %d %s; starting another", setup.share.worker, how)
             self._departed.restarts += 1
+            setup = replace(setup, is_replacement=True)
             # A request that kills a healthy worker must not buy a long outage; only failed starts back off.
             pause_s = FIRST_RETRY_S if served else min(pause_s * 4, LAST_RETRY_S)
             await asyncio.sleep(pause_s)

@@ -55,13 +55,17 @@ class BatchedStore(ABC, Generic[Key]):
     async def _probe(self) -> None:
         """Raises Down or SetupError."""
 
-    async def open(self) -> None:
+    async def open(self, *, forgiving: bool = False) -> None:
         try:
             await asyncio.wait_for(self._probe(), OPEN_TIMEOUT_S)
         except asyncio.TimeoutError:
             self._go_down(SILENT)
         except Down as error:
             self._go_down(str(error))
+        except SetupError as error:
+            if not forgiving:
+                raise
+            self._go_down(_problem(error))
 
     def fetch(self, lookup: Lookup) -> None:
         if self.problem is not None:

@@ -71,6 +71,14 @@ class Features:
     def bind(self, parts: Sequence[Value]) -> None:
         self._keys = Keys(parts, self._settings.key_texts)
 
+    def doubt_key(self) -> None:
+        """With a `missing` value, a wrong key looks like nothing but new customers."""
+        *before_values, _ = texts = self._settings.key_texts or ("", "")
+        if not before_values:
+            log.warning("%s: the key is %r for every request; a value goes in braces", self._title, texts[0])
+        elif any(text.endswith("$") for text in before_values):
+            log.warning("%s: the $ is part of the key; a value needs only its braces", self._title)
+
     def tend(self) -> None:
         """Tell the log when the store goes, and when it comes back."""
         before, self._problem = self._problem, self.store.problem

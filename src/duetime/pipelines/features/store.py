@@ -51,10 +51,11 @@ class Store(Protocol):
     def problem(self) -> str | None:
         """Why it is down, in words that follow its title."""
 
-    async def open(self) -> None:
+    async def open(self, *, forgiving: bool = False) -> None:
         """Wait a few seconds at most. A store that is down is no error, and is tried until it is back.
 
-        Raises SetupError for what waiting will not mend.
+        Raises SetupError for what waiting will not mend. A worker that joins a running node is `forgiving`:
+        to it, as to the others, that is an outage.
         """
 
     def fetch(self, lookup: Lookup) -> None:

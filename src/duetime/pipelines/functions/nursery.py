@@ -62,8 +62,9 @@ class Nursery:
             undo.callback(os.close, printed)
             theirs.callback(os.close, stderr)
             # By path: with -m, a random.py in the working folder would replace the standard library's.
+            # -b is for `mixed_text.py`.
             self._process = subprocess.Popen(
-                [sys.executable, "-u", str(_SCRIPT), str(orders.fileno())],
+                [sys.executable, "-u", "-b", str(_SCRIPT), str(orders.fileno())],
                 stdin=subprocess.DEVNULL,
                 stderr=stderr,
                 pass_fds=[orders.fileno()],

@@ -18,6 +18,7 @@ from duetime.pipelines.functions.messages import (
     pack,
     unpack,
 )
+from duetime.pipelines.functions.mixed_text import forbid_mixed_text
 from duetime.pipelines.functions.verdicts import BadReturn, objection
 from duetime.runtimes.runner import MAX_TRACEBACKS, describe, kind_of
 from duetime.runtimes.user_model import as_declared, import_source
@@ -32,6 +33,7 @@ Declared = list[tuple[str, str, Shape]]
 class UserFunction:
     def __init__(self, path: Path, name: str, source: bytes, outputs: Declared | None) -> None:
         self._path, self._outputs = path, outputs
+        forbid_mixed_text()
         self._function = _function_in(import_source(path, source), path, name)
         self._traced: set[str] = set()
 

@@ -38,13 +38,13 @@ class RedisStore:
     def problem(self) -> str | None:
         return self._servers.problem
 
-    async def open(self) -> None:
+    async def open(self, *, forgiving: bool = False) -> None:
         if not self._may_start:
             return
         self._may_start = False
         self._servers.start()
         done, _ = await asyncio.wait([self._servers.first_try], timeout=OPEN_S)
-        if done and isinstance(failure := done.pop().result(), Misconfigured):
+        if done and not forgiving and isinstance(failure := done.pop().result(), Misconfigured):
             self.close()
             raise SetupError(f"{self.title} {failure}")
 
