@@ -1,12 +1,13 @@
 """Whether callers are still answered in time while Redis is frozen, and how soon full answers return.
 
-Redis gets SIGSTOP part of the way through a run at 5,000 requests a second, and SIGCONT some seconds later.
+Redis gets SIGSTOP part of the way through a run, and SIGCONT some seconds later. The rate is 5,000 requests a
+second, or half of the server's saturated rate if that is less: an overload would hide what the freeze does.
 The requests that count are those planned from one deadline before the freeze until the thaw. Each must get a
 200 within the deadline, marked degraded unless it was sent before the freeze or answered after the thaw.
 Recovery runs from the thaw to the end of the first 100 ms in which 99% are on time at full quality.
 
-Rounds are long, so there are a seventh of --rounds. FastAPI then has one in each style, at half of its own
-saturated rate. Here it gives up on Redis after the same 15 ms, and falls back on the same features.
+Rounds are long, so there are a seventh of --rounds. FastAPI then has one in each style. Here it gives up on
+Redis after the same 15 ms, and falls back on the same features.
 """
 
 import math
@@ -19,9 +20,8 @@ import numpy as np
 from benchmarks.deadlines import RECOVERED_SHARE
 from benchmarks.load import LEAD_IN_S, SLICE_S, Phase
 from benchmarks.measure import Figure, Result, progress
-from benchmarks.pipelines.race import CONNECTIONS
 from benchmarks.pipelines.rig import Rig
-from benchmarks.pipelines.steady import ON_TIME_TARGET, TARGET_RATE
+from benchmarks.pipelines.steady import ON_TIME_TARGET, TARGET_RATE, easy_rate
 from benchmarks.pipelines.traffic import Traffic, outcomes
 from benchmarks.servers import DEADLINE_MS
 from benchmarks.timeline import Stretch, Timeline
@@ -31,7 +31,6 @@ BEFORE_LENGTHS, FROZEN_LENGTHS = 2, 6  # in multiples of --seconds
 RECOVERY_TARGET_S = 5
 AFTER_S = RECOVERY_TARGET_S + 0.5  # whatever --seconds says
 ROUNDS_SHARE = 1 / 7
-PEER_LOAD = 0.5
 DEADLINE_S = DEADLINE_MS / 1e3
 
 
@@ -51,11 +50,12 @@ class Outage:
 def freeze(rig: Rig) -> Result:
     with rig.serving(rig.node) as traffic:
         seeds = range(rig.options.share_of_rounds(ROUNDS_SHARE))
-        outages = {str(rig.node): [_outage(rig, traffic, TARGET_RATE, seed) for seed in seeds]}
+        rate = min(TARGET_RATE, easy_rate(rig, traffic, rig.node.server))
+        outages = {str(rig.node): [_outage(rig, traffic, rate, seed) for seed in seeds]}
     for peer in rig.peers(times_out=True):
         with rig.serving(peer) as traffic:
-            peak = max(traffic.saturated_goodput(n, rig.options.seconds) for n in CONNECTIONS[peer.server])
-            outages[str(peer)] = [_outage(rig, traffic, PEER_LOAD * peak, 0)]
+            rate = min(TARGET_RATE, easy_rate(rig, traffic, peer.server))
+            outages[str(peer)] = [_outage(rig, traffic, rate, 0)]
     figures = [
         figure
         for name, rounds in outages.items()

@@ -25,7 +25,7 @@ ON_TIME_PERCENT, RATIO_TARGET = 99, 3
 STEP, MAX_STEPS = 1.12, 20
 TRIAL_LENGTHS = 2  # in multiples of --seconds
 ROUNDS_SHARE = 1 / 5
-CONNECTIONS = {"duetime": (32, 64, 128, 256), "fastapi": (4, 16)}
+CONNECTIONS = {"duetime": (16, 32, 64, 128), "fastapi": (4, 16)}
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,17 @@
-"""Whether the pipeline keeps its deadline at 5,000 requests a second, and at 10,000.
+"""Whether the pipeline keeps its deadline at 5,000 requests a second, at 10,000, and at half of its peak.
 
-The two rates take turns on one node, for a third of --rounds. Shares and percentiles are over every request
+The three rates take turns on one node, for a third of --rounds. Shares and percentiles are over every request
 of all rounds together, so one bad round shows.
 """
+
+import statistics
 
 from benchmarks.deadlines import PHASE_LENGTHS
 from benchmarks.load import Phase
 from benchmarks.measure import Figure, Result, in_turn, progress
+from benchmarks.pipelines.race import CONNECTIONS
 from benchmarks.pipelines.rig import Rig
-from benchmarks.pipelines.traffic import outcomes
+from benchmarks.pipelines.traffic import Traffic, outcomes
 from benchmarks.servers import DEADLINE_MS
 from benchmarks.timeline import Stretch
 
@@ -18,8 +21,9 @@ ROUNDS_SHARE = 1 / 3
 
 
 def steady(rig: Rig) -> Result:
-    rounds: dict[int, list[Stretch]] = {TARGET_RATE: [], AIM_RATE: []}
     with rig.serving(rig.node) as traffic:
+        rates = TARGET_RATE, AIM_RATE, easy_rate(rig, traffic, rig.node.server)
+        rounds: dict[int, list[Stretch]] = {rate: [] for rate in rates}
         for seed in range(rig.options.share_of_rounds(ROUNDS_SHARE)):
             for rate in in_turn(list(rounds), seed):
                 load = traffic.offer(Phase(rate, PHASE_LENGTHS * rig.options.seconds), seed)
@@ -27,6 +31,13 @@ def steady(rig: Rig) -> Result:
                 rounds[rate].append(load)
     figures = [figure for rate, loads in rounds.items() for figure in _figures(rate, loads)]
     return Result(figures, {str(rate): [load.as_json() for load in loads] for rate, loads in rounds.items()})
+
+
+def easy_rate(rig: Rig, traffic: Traffic, server: str) -> int:
+    """Half of the saturated rate, as the median of three tries."""
+    seconds = rig.options.seconds
+    connections = traffic.best_connections(CONNECTIONS[server], seconds)
+    return round(statistics.median(traffic.saturated_goodput(connections, seconds) for _ in range(3)) / 2)
 
 
 def _figures(rate: int, rounds: list[Stretch]) -> list[Figure]:

@@ -332,3 +332,18 @@ def test_every_request_has_one_outcome_in_time_and_no_answer_passes_an_unfinishe
         if caller.outcomes in (["full"], ["degraded"]):
             assert set(names) - ended_well <= set(defaults)
             assert (caller.outcomes == ["full"]) == (ended_well == set(names))
+
+
+def test_refusals_by_a_model_show_an_overload_that_the_turnstile_has_not_seen():
+    def refused_at_once(error):
+        rig = Rig({"only": (30, [])})
+        for _ in range(60):
+            for _ in range(CROWD * 2 - len(rig.steps["only"].legs)):
+                rig.call()
+            rig.end("only", error)
+            rig.wait(2)
+            while rig.steps["only"].legs:
+                rig.end("only")
+        return sum(bool(rig.call().outcomes) for _ in range(120))
+
+    assert refused_at_once(Refused("full")) > refused_at_once(None)

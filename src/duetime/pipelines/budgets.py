@@ -20,10 +20,24 @@ from duetime.routing.attempt import TIMER_LAG_NS
 MAX_SCALES = 1024
 
 
+def timing_entry(stage: str, label: str) -> str:
+    """Of Server-Timing, with places for milliseconds and microseconds: a float is slow to write."""
+    return f', {stage};dur=%d.%03d;desc="{label}"'
+
+
 class Timetable:
     """For one deadline. Times count from a request's arrival, and lists are by stage."""
 
-    __slots__ = ("_chains_ns", "_end_ns", "_final_ns", "_slack_ns", "budgets_ns", "finishes_ns", "labels")
+    __slots__ = (
+        "_chains_ns",
+        "_end_ns",
+        "_final_ns",
+        "_slack_ns",
+        "budgets_ns",
+        "finishes_ns",
+        "labels",
+        "timing",
+    )
 
     def __init__(self, budgets: "Budgets", deadline_ns: int) -> None:
         settings = budgets.settings
@@ -38,6 +52,8 @@ class Timetable:
         self.finishes_ns = [min(scaled(each), self._final_ns) for each in budgets.finishes_ns]
         self._slack_ns = max(self._end_ns - max(self.finishes_ns), 0)
         self.labels = [f"budget {format_duration(each)}" for each in self.budgets_ns]
+        named = zip(settings.stages, self.labels, strict=True)
+        self.timing = "".join(timing_entry(stage.name, label) for stage, label in named)
 
     def cut_off_ns(self, index: int, entered_ns: int, began_ns: int) -> int:
         budget_ns, finish_ns = self.budgets_ns[index], self.finishes_ns[index]

@@ -39,6 +39,7 @@ class Pipeline:
         self._turnstile = Turnstile(
             loop, circuit.clock_ns, priority, self.budget_ns, self._enter, self._refuse
         )
+        circuit.on_refusal = self._turnstile.refused_inside
         self._typical_ns = 0
         self._busy = Refused(
             f"pipeline {self.name!r} has too much work to answer in time; retry, or allow longer"

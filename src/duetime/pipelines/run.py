@@ -15,9 +15,9 @@ import numpy as np
 
 from duetime.config.pipeline_settings import PipelineSettings, place_of
 from duetime.config.units import format_duration
-from duetime.errors import Expired, Failed, RequestError, reworded
+from duetime.errors import Expired, Failed, Refused, RequestError, reworded
 from duetime.metrics.meter import outcome_of
-from duetime.pipelines.budgets import Budgets, Timetable
+from duetime.pipelines.budgets import Budgets, Timetable, timing_entry
 from duetime.pipelines.stage import Stage
 from duetime.pipelines.step import Leg, Value
 from duetime.request import Course, Origin, Request, Terms
@@ -46,6 +46,8 @@ class Circuit:
     alarms: Alarms
     on_end: Callable[[Request, int], None] = lambda request, run_ns: None
     """Once for each run. `run_ns` is 0 unless it is answered."""
+    on_refusal: Callable[[Request], None] = lambda request: None
+    """A stage had no room for it, though its default may stand in."""
     hold: Callable[[Request, int], None] = lambda request, size: None
     """Count more bytes as a request's, or raise Refused. A small image makes a large tensor."""
 
@@ -111,6 +113,8 @@ class Run:
         if leg not in self._live:
             return  # the scheduler had already dropped it when it was cancelled
         stage = self._circuit.stages[leg.index]
+        if isinstance(error, Refused):
+            self._circuit.on_refusal(self._request)
         if stage.default is not None and error.code in AFTER_ERROR and self.terms().may_degrade:
             leg.origin = Origin("default", AFTER_ERROR[error.code], degraded=True)
             rows = self._request.rows
@@ -175,7 +179,8 @@ class Run:
         if until_ns < self.wake_ns:
             self._wake_by(until_ns, now_ns)
         try:
-            leg.inputs = stage.gather(self._slots)
+            if stage.gather is not None:
+                leg.inputs = stage.gather(self._slots)
             stage.step.submit(leg)
         except RequestError as error:
             self.failed(leg, error)
@@ -206,19 +211,21 @@ class Run:
         request.fail(error)
 
     def _course(self) -> Course:
+        timetable = self._timetable
+        times: list[int] = []
+        for took_ns in self._took_ns:
+            if took_ns != _NOT_BEGUN:
+                times += divmod(took_ns // 1000, 1000)
+        if timetable is not None and self._origins is None and len(times) == 2 * len(self._took_ns):
+            return Course(timetable.timing % tuple(times))
         stages, origins = self._circuit.stages, self._origins or {}
-        labels = self._timetable.labels if self._timetable else ["no deadline"] * len(stages)
-        if origins:
-            labels = [label + _told(origins.get(index)) for index, label in enumerate(labels)]
-        timing = "".join(
-            [
-                f', {stage.name};dur={took_ns / 1e6:.3f};desc="{label}"'
-                for stage, took_ns, label in zip(stages, self._took_ns, labels, strict=True)
-                if took_ns != _NOT_BEGUN
-            ]
-        )
-        if not origins:
-            return Course(timing)
+        labels = timetable.labels if timetable else ["no deadline"] * len(stages)
+        entries = [
+            timing_entry(stage.name, labels[index] + _told(origins.get(index)).replace("%", "%%"))
+            for index, stage in enumerate(stages)
+            if self._took_ns[index] != _NOT_BEGUN
+        ]
+        timing = "".join(entries) % tuple(times)
         named = [(stages[index].name, origins[index]) for index in sorted(origins)]
         return Course(
             timing,

@@ -13,8 +13,8 @@ from duetime.tensors import Tensors
 class Stage:
     name: str
     step: Step
-    gather: Callable[[Tensors], Tensors]
-    """From the request's slots to the step's inputs. Raises a RequestError."""
+    gather: Callable[[Tensors], Tensors] | None = None
+    """From the request's slots to the step's inputs, unless it picks its own. Raises a RequestError."""
     keep: Callable[[Tensors, int], Tensors] | None = None
     """From the step's outputs, and the number of rows, to new slots. Raises a RequestError."""
     default: Tensors | None = None

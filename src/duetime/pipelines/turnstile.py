@@ -12,6 +12,7 @@ Rules:
 """
 
 import itertools
+import math
 from bisect import bisect_left, insort
 from collections.abc import Callable
 from typing import NamedTuple
@@ -64,17 +65,23 @@ class Turnstile:
 
     def has_room(self, now_ns: int, request: Request) -> bool:
         budget_ns, lag_ns = request.budget_ns, now_ns - request.arrival_ns
-        ahead = bisect_left(self.waiting, self._rank(request))
+        ahead = bisect_left(self.waiting, (*self._rank(request), math.inf))  # after its equals
         if ahead < self._quota:  # it would go in with the next pass
             return True
         wait_ns = ahead * (self._each_ns or budget_ns * PASS_SHARE / FIRST_QUOTA)
-        is_short = wait_ns <= max(budget_ns, self._usual_budget_ns) * OVERLOAD_SHARE
+        # One that goes ahead of most is not what makes the queue long.
+        is_short = wait_ns <= budget_ns * OVERLOAD_SHARE or 2 * ahead < len(self.waiting)
         if lag_ns + wait_ns <= budget_ns * BURST_SHARE and (
             is_short or not self._overload.is_lasting(now_ns, request)
         ):
             return True
         self._overload.refused(now_ns, request)
         return False
+
+    def refused_inside(self, request: Request) -> None:
+        """A model that turns away those who have waited here would otherwise hide the overload."""
+        if self.waiting and request.budget_ns:
+            self._overload.refused(self._clock_ns(), request)
 
     def add(self, request: Request) -> None:
         request.place = ticket = Ticket(*self._rank(request), next(self._numbers), request)

@@ -1,6 +1,6 @@
 """Joins stages by the values that they make and take, and checks that those agree."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -63,11 +63,6 @@ def _values_of(types: Mapping[str, ValueType]) -> list[Value]:
     return [Value(TensorSpec(name, *each), name) for name, each in types.items()]
 
 
-def _slots_of(values: Iterable[Value]) -> Callable[[Tensors], Tensors]:
-    names = list(dict.fromkeys(value.slot for value in values))
-    return lambda slots: {name: slots[name] for name in names}
-
-
 class _Wiring:
     def __init__(self, settings: PipelineSettings, parts: Parts, models: Models) -> None:
         self._settings, self._parts, self._models = settings, parts, models
@@ -124,7 +119,7 @@ class _Wiring:
     def _features(self, name: str, work: FeatureSettings) -> tuple[Stage, list[Value]]:
         features, parts = self._parts.features[name], [self._take(each) for each in work.key_values]
         features.bind(parts)
-        return Stage(name, features, _slots_of(parts), patience_ns=PATIENCE_NS), features.values
+        return Stage(name, features, patience_ns=PATIENCE_NS), features.values
 
     def _function(self, name: str, work: FunctionSettings) -> tuple[Stage, list[Value]]:
         function, given = (
@@ -132,7 +127,7 @@ class _Wiring:
             [self._take(each) for each in work.inputs or self._known],
         )
         self._bindings.append(partial(function.bind, given))
-        stage = Stage(name, function, _slots_of(given), patience_ns=FUNCTION_PATIENCE_NS)
+        stage = Stage(name, function, patience_ns=FUNCTION_PATIENCE_NS)
         return stage, _values_of(work.outputs or {})
 
     def _model(self, name: str, call: ModelCall) -> tuple[Stage, list[Value]]:
@@ -159,6 +154,9 @@ class _Wiring:
             (name, Feed(spec, [self._take(each) for each in chosen.get(name, [name])]))
             for name, spec in signature.inputs.items()
         ]
+        if len(feeds) == 1:
+            ((only, feed),) = feeds
+            return lambda slots: {only: feed(slots)}
         return lambda slots: {name: feed(slots) for name, feed in feeds}
 
     def _take(self, name: str) -> Value:

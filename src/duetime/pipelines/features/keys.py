@@ -25,6 +25,10 @@ class Keys:
             self._form = b"".join(text + field for text, field in zip(escaped, [*fields, b""], strict=True))
 
     def __call__(self, inputs: Tensors, rows: int) -> Sequence[Hashable]:
+        if rows == 1 and self._form is not None and len(self._slots) == 1:  # the usual case
+            if len(key := self._form % inputs[self._slots[0]].item()) > MAX_KEY:
+                raise _too_long()
+            return (key,)
         columns = [inputs[slot].ravel().tolist() for slot in self._slots]
         parts = zip(*columns, strict=True) if columns else [()] * rows
         if (form := self._form) is None:

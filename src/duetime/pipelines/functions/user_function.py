@@ -39,11 +39,11 @@ class UserFunction:
 
     def call(self, packed: bytes, layout: Layout) -> Outcome:
         rows, tensors = unpack(packed)
-        values = {
-            name: tensor if column is None else tensor[:, column]
-            for tensor, held in zip(tensors, layout, strict=True)
-            for name, column in held
-        }
+        values = {}
+        for tensor, held in zip(tensors, layout, strict=True):
+            columns = tensor.T  # a plain index is twice as quick as a slice
+            for name, column in held:
+                values[name] = tensor if column is None else columns[column]
         try:
             returned = self._function(values)
             if self._outputs is not None:
