@@ -1,7 +1,8 @@
 """How the node and its peer are started.
 
 The peer is one uvicorn process with uvloop and httptools, no access log, hiredis, and one ONNX Runtime
-thread. It reads the same requests and the same hashes, and runs the same model and the same `rules.py`.
+thread. It reads the same requests and the same hashes, and runs the same model and the same `rules.py`,
+on the same three values.
 """
 
 import json
@@ -42,6 +43,7 @@ outputs = {{ risk = "probabilities[1]" }}
 name = "safety"
 budget = "5ms"
 check = {check}
+inputs = ["amount", "limit_bal", "risk"]
 """
 
 

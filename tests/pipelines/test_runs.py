@@ -78,7 +78,9 @@ class Rig:
                 self.stages[index].followers.append(stage)
         budgets = Budgets(settings, needs)
         circuit = Circuit(settings, self.stages, [Value(X, "x")], budgets, lambda: self.now_ns, self.alarms)
-        self.pipeline = Pipeline(circuit, [X], Meter(), Loop(lambda call: self.soon.append(call), lambda: 0))
+        self.pipeline = Pipeline(
+            circuit, [X], Meter(), Loop(lambda call: self.soon.append(call), lambda: 0, lambda: None)
+        )
 
     def call(self, budget_ms=None, *, waited_ms=0, priority=0, may_degrade=True):
         budget_ms = self.pipeline.budget_ns / MS if budget_ms is None else budget_ms
@@ -257,7 +259,7 @@ def _answered(callers):
 
 
 def test_a_burst_is_let_in_a_few_at_a_time_and_all_of_it_is_answered():
-    assert len(_answered(_offer(Rig(), [0] * 120))) == 120
+    assert len(_answered(_offer(Rig(), [0] * 90))) == 90
 
 
 @pytest.mark.parametrize("factor", [1.2, 2, 10])

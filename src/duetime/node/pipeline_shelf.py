@@ -18,6 +18,7 @@ from duetime.pipelines.pipeline import Pipeline
 from duetime.pipelines.run import Circuit
 from duetime.pipelines.turnstile import Loop
 from duetime.pipelines.wiring import wire
+from duetime.serving.outbox import outbox_of_this_loop
 from duetime.serving.routed import alarms_on_the_loop
 from duetime.serving.version import Target
 
@@ -30,7 +31,9 @@ class PipelineShelf:
     ) -> None:
         self._board, self._counts = board, counts
         self._shared = Shared(Nursery(), alarms_on_the_loop(), hardware.dispatcher_for_stage)
-        self._loop = Loop(asyncio.get_running_loop().call_soon, hardware.inline_ns)
+        self._loop = Loop(
+            asyncio.get_running_loop().call_soon, hardware.inline_ns, outbox_of_this_loop().send
+        )
         self._settings = {each.name: each for each in pipelines}
         self._parts = {each.name: Parts(each, self._shared) for each in pipelines}
         self._circuits: dict[str, Circuit] = {}

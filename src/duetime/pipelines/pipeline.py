@@ -59,9 +59,9 @@ class Pipeline:
         now_ns = self._clock_ns()
         if arrival_ns + budget_ns <= now_ns:
             return expired(self.name, budget_ns)
-        if self._turnstile.waiting and not self._turnstile.has_room(
-            now_ns, Request({}, 0, arrival_ns, budget_ns, 0)
-        ):
+        turnstile = self._turnstile
+        is_long = len(turnstile.waiting) >= turnstile.quota
+        if is_long and not turnstile.has_room(now_ns, Request({}, 0, arrival_ns, budget_ns, 0)):
             return self._busy
         if self._timed.count:
             finishes_ns = self._circuit.budgets.timetable(budget_ns).finishes_ns

@@ -147,8 +147,10 @@ class Run:
         self._live.remove(leg)
         now_ns = circuit.clock_ns()
         took_ns = self._took_ns[leg.index] = now_ns - leg.began_ns
-        stage.meter.ended("degraded" if origin is not None and origin.degraded else "full", took_ns)
-        if origin is not None and (origin.degraded or origin.served_by):
+        if origin is None or not (origin.degraded or origin.served_by):
+            stage.meter.ended("full", took_ns)
+        else:
+            stage.meter.ended("degraded" if origin.degraded else "full", took_ns)
             self._origins = (self._origins or {}) | {leg.index: origin}
         self._slots.update(slots)
         self._ended |= 1 << leg.index
@@ -166,15 +168,14 @@ class Run:
 
     def _begin(self, stage: Stage, now_ns: int) -> None:
         request, index = self._request, stage.index
-        arrival_ns = request.arrival_ns
         if self._timetable is None:
-            budget_ns, until_ns = 0, min(now_ns + stage.patience_ns, NEVER)
+            until_ns = min(now_ns + stage.patience_ns, NEVER)
         else:
-            budget_ns = self._timetable.cut_off_ns(index, self._began_ns - arrival_ns, now_ns - arrival_ns)
-            until_ns = arrival_ns + budget_ns
-        leg = Leg(self._slots, request.size, arrival_ns, budget_ns, request.priority)
-        leg.owner, leg.index, leg.target, leg.rows = self, index, None, request.rows
-        leg.began_ns, leg.until_ns, self._took_ns[index] = now_ns, until_ns, 0
+            arrival_ns = request.arrival_ns
+            entered_ns = self._began_ns - arrival_ns
+            until_ns = arrival_ns + self._timetable.cut_off_ns(index, entered_ns, now_ns - arrival_ns)
+        leg = Leg(self, request, index, self._slots, now_ns, until_ns)
+        self._took_ns[index] = 0
         self._live.append(leg)
         if until_ns < self.wake_ns:
             self._wake_by(until_ns, now_ns)

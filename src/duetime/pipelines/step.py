@@ -41,6 +41,22 @@ class Leg(Request):
     """The model that it was given to, which counts it like any other request."""
     until_ns: int
 
+    def __init__(
+        self, owner: Owner, whole: Request, index: int, inputs: Tensors, began_ns: int, until_ns: int
+    ) -> None:
+        """It fills the base's slots itself, since a request makes one for every stage."""
+        self.owner = owner
+        self.index = index
+        self.inputs = inputs
+        self.began_ns = began_ns
+        self.until_ns = until_ns
+        self.size = whole.size
+        self.rows = whole.rows
+        self.priority = whole.priority
+        self.arrival_ns = arrival_ns = whole.arrival_ns
+        self.budget_ns = whole.budget_ns and until_ns - arrival_ns
+        self.place = self.origin = self.course = self.target = None
+
     def terms(self) -> Terms:
         return self.owner.terms()
 

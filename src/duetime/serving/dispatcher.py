@@ -15,6 +15,7 @@ from duetime.request import Request
 from duetime.scheduling.scheduler import Scheduler
 from duetime.scheduling.work import NEVER, Batch, Lane, Verdict, Workload
 from duetime.serving.batching import BatchRunner, Result
+from duetime.serving.outbox import outbox_of_this_loop
 from duetime.transport.arrivals import Arrivals
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ class Dispatcher:
         self.scheduler = Scheduler(cores)
         self.tenants: dict[Workload, Tenant] = {}
         self._loop = asyncio.get_running_loop()
-        self._arrivals = arrivals
+        self._arrivals, self._outbox = arrivals, outbox_of_this_loop()
         self._turn_is_due = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_ns = NEVER
@@ -105,6 +106,8 @@ class Dispatcher:
             request, lane, verdict = scheduler.dropped.pop()
             request.fail(self.tenants[lane.workload].error_for(verdict, request, lane))
         self._arrivals.busy_until_ns = now_ns
+        if self._outbox.senders:
+            self._outbox.send()
 
     def _run_inline(self, tenant: Tenant, batch: Batch) -> None:
         try:

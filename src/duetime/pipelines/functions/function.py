@@ -2,10 +2,9 @@
 
 1. The function is called with one request's rows at a time, so that callers cannot affect each other.
 2. It fails closed: a request is answered only on a runner's word that all is well.
-3. The requests of one pass of the loop are sent together after it. None has a task, a future or a timer.
+3. The requests of one pass of the loop are sent together. None has a task, a future or a timer.
 """
 
-import asyncio
 import logging
 from collections.abc import Sequence
 from time import monotonic_ns
@@ -21,6 +20,7 @@ from duetime.pipelines.step import Value
 from duetime.request import Request
 from duetime.routing.alarms import Alarms
 from duetime.runtimes.runner import MAX_TRACEBACKS
+from duetime.serving.outbox import outbox_of_this_loop
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Function:
         self._keeper = Keeper(settings, nursery, alarms, self._deliver, self._crashed)
         self._crew = self._keeper.crew
         self._queue = self._crew.queue
-        self._loop = asyncio.get_running_loop()
+        self._outbox = outbox_of_this_loop()
         self._who = "the check" if settings.outputs is None else "the function"
         self._outputs = list(settings.outputs or ())
         self._slots: list[str] = []
@@ -77,7 +77,7 @@ class Function:
             self._queue.calls[call] = None
             if not self._will_flush:
                 self._will_flush = True
-                self._loop.call_soon(self._flush)
+                self._outbox.add(self._flush)
 
     def cancel(self, request: Request) -> None:
         if isinstance(call := request.place, Call):

@@ -21,6 +21,7 @@ from duetime.pipelines.features.redis.handshake import Handshake
 from duetime.pipelines.features.redis.problems import NOT_REDIS, Closed, Down, Oversized
 from duetime.pipelines.features.redis.rows import TOO_LARGE, is_oversized, packed
 from duetime.pipelines.features.store import MAX_ROW, MAX_WAITING_KEYS, RETRY_S, SILENT_NS, Lookup, Row
+from duetime.serving.outbox import outbox_of_this_loop
 
 IDLE_NS = 10**9  # before a ping
 MAX_SILENCE_NS = 2 * 10**9
@@ -49,7 +50,7 @@ class Link:
         self.problem: str | None = UNOPENED
         self.waiting_keys = 0
         self._handshake, self._format = handshake, handshake.format
-        self._loop = asyncio.get_running_loop()
+        self._loop, self._outbox = asyncio.get_running_loop(), outbox_of_this_loop()
         self.first_try: asyncio.Future[Down | None] = self._loop.create_future()
         self._connection: Connection | None = None
         self._unsent: list[_Read] = []
@@ -72,7 +73,7 @@ class Link:
             return
         self.waiting_keys += len(read.keys)
         if not self._unsent:
-            self._loop.call_soon(self._flush)
+            self._outbox.add(self._flush)
         self._unsent.append(read)
 
     def doubt(self) -> None:
