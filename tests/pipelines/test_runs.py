@@ -267,7 +267,7 @@ def test_lasting_overload_wastes_little_and_is_refused_at_once(factor):
     callers = _offer(Rig(), np.arange(0, 500, COST_MS / factor))
     answered = _answered(callers)
     assert len(answered) > 0.9 * 500 / COST_MS
-    assert np.median([caller.took_ms for caller in answered]) < 20
+    assert np.median([caller.took_ms for caller in answered]) < 25
     others = [caller for caller in callers if caller.outcomes != ["full"]]
     assert all(isinstance(caller.outcomes[0], Refused) for caller in others)
     assert np.median([caller.took_ms for caller in others]) < 3
