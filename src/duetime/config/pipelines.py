@@ -26,10 +26,6 @@ TIMING_NAMES = ("queue", "run", "network")  # Server-Timing has these already
 Locate = Callable[[str], Path]
 
 
-def _same(value: object) -> object:
-    return value
-
-
 _DURATION = values.with_unit(parse_duration)
 _RESERVE_KEYS: Keys = {
     "network": ("network_ns", values.with_unit(parse_duration, zero_allowed=True)),
@@ -37,10 +33,10 @@ _RESERVE_KEYS: Keys = {
 }
 _PIPELINE_KEYS: Keys = {
     "deadline": ("budget_ns", _DURATION),
-    "reserve": ("reserve", _same),
+    "reserve": ("reserve", values.as_given),
     "inputs": ("inputs", value_types.typed_names),
     "outputs": ("outputs", value_types.names),
-    "stages": ("stages", _same),
+    "stages": ("stages", values.as_given),
     "max_rows": ("max_rows", values.whole(1, 2**16)),
     **{key: DEFAULT_KEYS[key] for key in ("priority", "local_only", "max_queue")},
 }
@@ -48,7 +44,7 @@ _EVERY_STAGE: Keys = {
     "name": ("name", value_types.token),
     "budget": ("budget_ns", _DURATION),
     "after": ("after", value_types.names),
-    "default": ("default", _same),
+    "default": ("default", values.as_given),
 }
 _FUNCTION_KEYS: Keys = {
     "inputs": ("inputs", value_types.names),
@@ -127,11 +123,16 @@ def _stage(pipeline: str, number: int, table: object, locate: Locate, secrets: l
     kinds = [kind for kind in _KINDS if kind in spelled]
     if len(kinds) != 1:
         every_key = [*_EVERY_STAGE, *_KINDS, *(key for keys in _KINDS.values() for key in keys)]
-        read_table(table, {key: (key, _same) for key in every_key}, where)  # a misspelling is the likeliest
+        read_table(
+            table, {key: (key, values.as_given) for key in every_key}, where
+        )  # a misspelling is the likeliest
         given = f", not {' and '.join(kinds)}" if kinds else ""
         raise SetupError(f"{where} needs exactly one of {', '.join(_KINDS)}{given}")
     kind = kinds[0]
-    keys = {**_EVERY_STAGE, kind: (kind, _same if kind in (*STORE_KEYS, *_BUILT_IN) else values.text)}
+    keys = {
+        **_EVERY_STAGE,
+        kind: (kind, values.as_given if kind in (*STORE_KEYS, *_BUILT_IN) else values.text),
+    }
     fields = read_table(table, keys | _KINDS[kind], where)
     require(fields, keys, ["name", "budget"], where)
     common = {field: fields.pop(field) for field, _ in _EVERY_STAGE.values() if field in fields}

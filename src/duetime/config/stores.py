@@ -62,10 +62,6 @@ def _entities(value: object) -> object:
     return {name: name for name in value_types.names(value)}
 
 
-def _same(value: object) -> object:
-    return value
-
-
 _KEYED: Keys = {"key": ("key", _template), "fields": ("fields", _fields)}
 STORE_KEYS: dict[str, Keys] = {
     "redis": {
@@ -96,10 +92,10 @@ STORE_KEYS: dict[str, Keys] = {
     },
 }
 FEATURE_KEYS: Keys = {
-    "missing": ("missing", _same),
+    "missing": ("missing", values.as_given),
     "max_age": ("max_age_ns", values.with_unit(parse_age)),
     "timestamp": ("timestamp", values.text),
-    "cache": ("cache", _same),
+    "cache": ("cache", values.as_given),
 }
 _CACHE_KEYS: Keys = {
     "size": ("size", values.with_unit(parse_size)),

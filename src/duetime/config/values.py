@@ -129,3 +129,8 @@ def canary(value: object) -> dict[str, float]:
     if sum(shares.values()) > 1 + 1e-9:
         raise ValueError(f"expected shares of at most 100% in all, got {100 * sum(shares.values()):g}%")
     return shares
+
+
+def as_given(value: object) -> object:
+    """For a value that is read later, once more is known."""
+    return value

@@ -28,3 +28,7 @@ function showHistory(parts, steps, total, nowS, bounds, deadlineNs) {
   const [p50, p99] = [0.5, 0.99].map((share) => duration(percentile(total.latency, bounds, share)));
   write(parts.latencyTotals, sum(total.latency) ? `Since start: p99 ${p99}, p50 ${p50}` : "");
 }
+
+for (const card of ["model-template", "pipeline-template"]) {
+  byId(card).content.querySelector(".charts").prepend(byId("charts-template").content.cloneNode(true));
+}
