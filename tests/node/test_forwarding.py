@@ -13,6 +13,7 @@ import pytest
 
 from duetime.config.units import parse_duration
 from duetime.protocol.between_nodes import read_via
+from duetime.routing.health import LONGEST_TRIAL_GAP_NS
 from duetime.routing.hedging import FIRST_SAVINGS, SHARE
 from duetime.serving.upstreams.upstream import PROBE_GAP_S, PROBE_TIMEOUT_NS, TEND_GAP_S
 from tests.support.node import serving, tensor, wait_for
@@ -143,12 +144,16 @@ def test_hedges_stay_within_their_share_when_many_are_late(gateway, servers, mod
 
     for server in servers:
         server.acts[model] = late_at_times
+    start_ns = time.monotonic_ns()
     with ThreadPoolExecutor(4) as pool:
         replies = list(pool.map(lambda value: ask(gateway, model, "20s", value=value), range(1, 401)))
     assert {reply.status for reply in replies} == {200}
     settled(gateway)
     counts = Counter(copies(servers, model).values())
-    assert set(counts) == {1, 2} and counts[2] <= FIRST_SAVINGS + SHARE * len(replies)
+    # A place that loses to a hedge is in doubt, and gets a trial now and then whatever the budget.
+    unpaid_trials = len(servers) * (1 + (time.monotonic_ns() - start_ns) // LONGEST_TRIAL_GAP_NS)
+    assert set(counts) == {1, 2}
+    assert counts[2] <= FIRST_SAVINGS + SHARE * len(replies) + unpaid_trials
 
 
 def test_an_input_that_fails_everywhere_ejects_nobody(gateway, servers, model):

@@ -1,12 +1,16 @@
+from types import SimpleNamespace
+
 import pytest
 
-from duetime.request import Backlog, Hop, Terms
+from duetime.request import Backlog, Forecast, Hop, Request, Terms
 from duetime.routing import health as rules
 from duetime.routing.alarms import Alarms
-from duetime.routing.choice import Place
+from duetime.routing.choice import CENTRAL, Option, Place
 from duetime.routing.health import Health
 from duetime.routing.hedging import FIRST_SAVINGS, MAX_SAVINGS, Hedging
 from duetime.routing.remote_times import RemoteTimes, RoundTrip
+from duetime.routing.router import Router
+from duetime.routing.trial import try_one_in_doubt
 
 MS, S = 10**6, 10**9
 
@@ -54,6 +58,19 @@ def test_a_hedge_is_earned_by_twenty_requests_and_savings_are_limited():
             hedging.earn()
         spent.append(sum(iter(hedging.pay, False)))
     assert spent == [FIRST_SAVINGS, 5, MAX_SAVINGS]
+
+
+def test_a_place_in_doubt_is_tried_ever_more_rarely_even_once_the_budget_is_spent():
+    def record(trial):
+        tried_ms.append(trial.arrival_ns // MS)
+
+    tried_ms, health = [], Health()
+    health.in_doubt = True
+    options = [Option(Place(CENTRAL, SimpleNamespace(submit=record), health), Forecast(0, MS, MS), S)]
+    router = Router("m", None, None, None)
+    for now_ns in range(0, 10 * S, 50 * MS):
+        try_one_in_doubt(now_ns, router, Request({}, 1, now_ns, S, 0), Terms(), options)
+    assert tried_ms == [0, 250, 4250, 8250]  # the savings pay for two
 
 
 def test_a_request_is_overdue_at_the_95th_percentile():
