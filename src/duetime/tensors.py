@@ -44,6 +44,8 @@ class TensorSpec:
     """The class of each column, for a classifier's scores."""
     labels: tuple[str, ...] = ()
     """The lines of an output's label file."""
+    columns: tuple[str, ...] = ()
+    """The name of each column, for an input that is a table of features."""
 
     @property
     def listed_shape(self) -> list[int]:

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_image
 
-from duetime.config.pipeline_settings import ImageSettings
+from duetime.config.built_in_settings import ImageSettings
 from duetime.errors import Invalid, SetupError, TooLarge
 from duetime.pipelines.built_in import image, image_files
 from duetime.pipelines.built_in.image import ImageRuntime

@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 
-from duetime.config.pipeline_settings import TextSettings
+from duetime.config.built_in_settings import TextSettings
 from duetime.errors import Invalid, SetupError, TooLarge
 from duetime.pipelines.built_in import text
 from duetime.pipelines.built_in.text import TextRuntime
@@ -127,7 +127,7 @@ def test_other_threads_run_while_it_works(folder):
 def test_it_starts_no_threads(folder):
     script = f"""
 import numpy, psutil
-from duetime.config.pipeline_settings import TextSettings
+from duetime.config.built_in_settings import TextSettings
 from duetime.pipelines.built_in.text import TextRuntime
 before = psutil.Process().num_threads()
 TextRuntime(TextSettings("text", {folder!r})).run({{"text": numpy.array([b"a b " * 2000] * 64, object)}})

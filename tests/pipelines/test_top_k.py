@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from duetime.config.pipeline_settings import TopKSettings
+from duetime.config.built_in_settings import TopKSettings
 from duetime.errors import Invalid, SetupError
 from duetime.pipelines.built_in.top_k import TopKRuntime
 from duetime.tensors import DTYPES, TensorSpec, datatype_of

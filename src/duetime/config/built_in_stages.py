@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from duetime.config import values
+from duetime.config.built_in_settings import BuiltInSettings, ImageSettings, TextSettings, TopKSettings
 from duetime.config.keys import Keys, read_table, require
-from duetime.config.pipeline_settings import ImageSettings, TextSettings, TopKSettings
 from duetime.config.units import parse_size
 from duetime.errors import SetupError
 
@@ -98,3 +98,10 @@ def read_top_k(table: object, where: str, locate: Callable[[str], Path]) -> TopK
     if isinstance(fields.get("labels"), str):
         fields["labels"] = locate(fields["labels"])
     return TopKSettings(**fields)
+
+
+BUILT_IN: dict[str, Callable[[object, str, Callable[[str], Path]], BuiltInSettings]] = {
+    "image": read_image,
+    "text": read_text_stage,
+    "top_k": read_top_k,
+}

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from duetime.config import value_types, values
-from duetime.config.built_in_stages import read_image, read_text_stage, read_top_k
+from duetime.config.built_in_stages import BUILT_IN
+from duetime.config.decision_log import read_log
 from duetime.config.keys import DEFAULT_KEYS, Keys, read_table, require
 from duetime.config.pipeline_settings import (
     FunctionSettings,
@@ -37,6 +38,7 @@ _PIPELINE_KEYS: Keys = {
     "inputs": ("inputs", value_types.typed_names),
     "outputs": ("outputs", value_types.names),
     "stages": ("stages", values.as_given),
+    "log": ("log", values.as_given),
     "max_rows": ("max_rows", values.whole(1, 2**16)),
     **{key: DEFAULT_KEYS[key] for key in ("priority", "local_only", "max_queue")},
 }
@@ -51,11 +53,6 @@ _FUNCTION_KEYS: Keys = {
     "runners": ("runners", values.whole(1, 256)),
     "run_timeout": ("run_timeout_ns", _DURATION),
 }
-_BUILT_IN: dict[str, Callable[[object, str, Locate], Work]] = {
-    "image": read_image,
-    "text": read_text_stage,
-    "top_k": read_top_k,
-}
 _KINDS: dict[str, Keys] = {
     **dict.fromkeys(STORE_KEYS, FEATURE_KEYS),
     "model": {
@@ -65,7 +62,7 @@ _KINDS: dict[str, Keys] = {
     },
     "check": _FUNCTION_KEYS,
     "python": {**_FUNCTION_KEYS, "outputs": ("outputs", value_types.typed_names)},
-    **{kind: {} for kind in _BUILT_IN},
+    **{kind: {} for kind in BUILT_IN},
 }
 
 
@@ -110,6 +107,8 @@ def _pipeline(name: str, table: object, defaults: dict[str, Any], locate: Locate
         if unknown := next((other for other in stage.after if other not in stages), None):
             raise SetupError(f"{place_of(name, stage.name)}: after: no stage before it is named {unknown!r}")
         stages[stage.name] = stage
+    if "log" in fields:
+        fields["log"] = read_log(fields["log"], f"{where} log", locate, secrets)
     return PipelineSettings(name, stages=tuple(stages.values()), secrets=tuple(secrets), **fields)
 
 
@@ -131,7 +130,7 @@ def _stage(pipeline: str, number: int, table: object, locate: Locate, secrets: l
     kind = kinds[0]
     keys = {
         **_EVERY_STAGE,
-        kind: (kind, values.as_given if kind in (*STORE_KEYS, *_BUILT_IN) else values.text),
+        kind: (kind, values.as_given if kind in (*STORE_KEYS, *BUILT_IN) else values.text),
     }
     fields = read_table(table, keys | _KINDS[kind], where)
     require(fields, keys, ["name", "budget"], where)
@@ -141,8 +140,8 @@ def _stage(pipeline: str, number: int, table: object, locate: Locate, secrets: l
     work: Work
     if kind in STORE_KEYS:
         work = read_features(kind, fields, where, locate, secrets)
-    elif kind in _BUILT_IN:
-        work = _BUILT_IN[kind](fields[kind], f"{where}: {kind}", locate)
+    elif kind in BUILT_IN:
+        work = BUILT_IN[kind](fields[kind], f"{where}: {kind}", locate)
     elif kind == "model":
         work = ModelCall(**fields)
     else:

@@ -16,6 +16,7 @@ from duetime.tensors import Tensor
 MAX_UNSORTED = 512  # answers
 OUTCOMES = ("on_time", "degraded", "late", "refused", "expired", "blocked", "invalid", "cancelled", "failed")
 STAGE_OUTCOMES = ("full", "degraded", "refused", "expired", "blocked", "invalid", "cancelled", "failed")
+LOG_RESULTS = ("written", "dropped")
 SHADOW_RESULTS = ("agreed", "disagreed", "failed", "skipped")
 
 _TIME_BOUNDS_MS = (0.05, 0.1, 0.2, 0.5, 1, 2, 3, 5, 7.5, 10, 15, 20, 30, 50, 75, 100, 200, 500, 1e3, 3e3, 1e4)
@@ -92,6 +93,7 @@ class Meter:
     def __init__(self) -> None:
         self.outcomes = dict.fromkeys(OUTCOMES, 0)
         self.shadow = dict.fromkeys(SHADOW_RESULTS, 0)
+        self.logged = dict.fromkeys(LOG_RESULTS, 0)  # records of a pipeline's decision log
         self.routes: Counter[tuple[str, str]] = Counter()  # routed answers, by place and reason
         self.rows = 0  # of answered requests
         self.unanswered_ns = 0  # from arrival to outcome, summed over requests that got no answer
@@ -107,7 +109,8 @@ class Meter:
     def events(self) -> int:
         """Rises whenever any figure does."""
         stages = sum(1 + sum(stage.outcomes.values()) for stage in self.stages.values())
-        return sum(self.outcomes.values()) + sum(self.shadow.values()) + self.batch_rows.count + stages
+        counts = (*self.outcomes.values(), *self.shadow.values(), *self.logged.values())
+        return sum(counts) + self.batch_rows.count + stages
 
     def answered(self, outcome: str, rows: int, queue_ns: int, run_ns: int, total_ns: int) -> None:
         # Hot path: sorting the times into histograms is left for later, when NumPy does hundreds at once.

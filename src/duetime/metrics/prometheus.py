@@ -57,6 +57,10 @@ def _shadow(name: str, labels: str, meter: Meter) -> str:
     return _counts(name, labels, "result", meter.shadow) if any(meter.shadow.values()) else ""
 
 
+def _logged(name: str, labels: str, meter: Meter) -> str:
+    return _counts(name, labels, "result", meter.logged) if any(meter.logged.values()) else ""
+
+
 def _routes(name: str, labels: str, meter: Meter) -> str:
     routes = sorted(meter.routes.items())
     return "".join(f'{name}{{{labels},place="{place}",reason="{why}"}} {n}\n' for (place, why), n in routes)
@@ -96,6 +100,7 @@ _OF_EACH_VERSION: list[tuple[str, str, str, _Series]] = [
     ),
     ("duetime_routed_total", "counter", "Answers of a model that is routed, by place and reason.", _routes),
     ("duetime_shadow_requests_total", "counter", "Copies offered to a shadow version, by result.", _shadow),
+    ("duetime_decision_records_total", "counter", "Records for a pipeline's log, by result.", _logged),
     (
         "duetime_pipeline_stages_total",
         "counter",

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from duetime.config.pipeline_settings import ImageSettings
+from duetime.config.built_in_settings import ImageSettings
 from duetime.config.settings import ServerSettings
 from duetime.config.units import format_duration
 from duetime.metrics.report import UpstreamReport

@@ -7,10 +7,7 @@ from duetime.node.endpoints import Endpoints
 from duetime.node.origins import marks_of
 from duetime.protocol import compression
 from duetime.protocol.between_nodes import VIA, load_line
-from duetime.protocol.infer_request import RequestDecoder
-from duetime.protocol.infer_response import ResponseEncoder
-from duetime.protocol.records import RecordDecoder, RecordEncoder
-from duetime.request import PIPELINE
+from duetime.protocol.forms import codecs_for
 from duetime.routing.choice import LOCAL
 from duetime.serving.version import Target
 from duetime.tensors import Tensors
@@ -24,13 +21,10 @@ _TIMING = b"%b%bServer-Timing: queue;dur=%d.%03d, run;dur=%d.%03d%b\r\n"
 class InferRoute:
     def __init__(self, target: Target, endpoints: Endpoints, max_body: int) -> None:
         model = self._model = target.model
-        takes_records = model.platform == PIPELINE
-        encoder = RecordEncoder if takes_records else ResponseEncoder
-        self.encoder = encoder(model.name, model.version, model.signature)
+        self._decoder, self.encoder = codecs_for(model)
         self.headers = b"Duetime-Served-By: %b\r\nDuetime-Quality: full\r\n" % endpoints.served_by.encode()
         self.target, self.served_by = target, endpoints.served_by
         self._shopfront = endpoints.shopfront
-        self._decoder = (RecordDecoder if takes_records else RequestDecoder)(model.signature)
         self._max_body = max_body
         self._tracer = endpoints.tracer
 

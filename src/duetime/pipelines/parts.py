@@ -7,24 +7,21 @@ from functools import partial
 from importlib.util import find_spec
 from time import monotonic_ns
 
+from duetime.config.built_in_settings import BuiltInSettings
 from duetime.config.pipeline_settings import (
     FeatureSettings,
     FunctionSettings,
-    ImageSettings,
     PipelineSettings,
     RedisSettings,
     SqliteSettings,
     StageSettings,
-    TextSettings,
-    TopKSettings,
     place_of,
 )
 from duetime.config.settings import ModelSettings
 from duetime.errors import RequestError, SetupError, needs_extra
 from duetime.metrics.meter import Meter
-from duetime.pipelines.built_in.image import ImageRuntime
-from duetime.pipelines.built_in.text import TextRuntime
-from duetime.pipelines.built_in.top_k import TopKRuntime
+from duetime.pipelines.built_in import kinds
+from duetime.pipelines.built_in.base import BuiltIn
 from duetime.pipelines.features.rows import RowReader
 from duetime.pipelines.features.step import Features
 from duetime.pipelines.features.store import Store
@@ -38,8 +35,6 @@ from duetime.serving.loading import LoadedModel
 from duetime.serving.model import ServedModel
 from duetime.serving.warmup import RUNS_PER_SIZE, Profile
 from duetime.tensors import TensorSpec
-
-BuiltIn = ImageRuntime | TextRuntime | TopKRuntime
 
 
 @dataclass(frozen=True)
@@ -56,7 +51,7 @@ class Parts:
         self.features: dict[str, Features] = {}
         self.functions: dict[str, Function] = {}
         self._settings, self._shared = settings, shared
-        self._built_in: dict[tuple[str, TensorSpec | None], ServedModel] = {}
+        self._built_in: dict[tuple[str, tuple[TensorSpec, ...]], ServedModel] = {}
 
     async def open(self, *, forgiving: bool) -> None:
         """Raises the SetupError of the first stage that has one. `forgiving` is as for a store."""
@@ -69,13 +64,13 @@ class Parts:
             if outcome is not None:
                 raise outcome
 
-    def built_in(self, stage: StageSettings, scores: TensorSpec | None) -> ServedModel:
-        """Top-k is made last of all, since it needs to know its `scores`."""
-        if isinstance(stage.work, TopKSettings) and scores and (stage.name, scores) not in self._built_in:
-            self._built_in[stage.name, scores] = self._schedule(
-                self._warm(stage, TopKRuntime(stage.work, scores))
-            )
-        return self._built_in[stage.name, scores]
+    def built_in(self, stage: StageSettings, specs: tuple[TensorSpec, ...]) -> ServedModel:
+        """One that is shaped by the `specs` of its values is made only now."""
+        if (stage.name, specs) not in self._built_in:
+            assert isinstance(stage.work, BuiltInSettings)
+            runtime = kinds.make(stage.work, specs)
+            self._built_in[stage.name, specs] = self._schedule(self._warm(stage, runtime))
+        return self._built_in[stage.name, specs]
 
     def close(self) -> None:
         for features in self.features.values():
@@ -92,11 +87,9 @@ class Parts:
         elif isinstance(work, FunctionSettings):
             self.functions[name] = Function(work, self._shared.nursery, self._shared.alarms)
             await self.functions[name].open()
-        elif isinstance(work, ImageSettings | TextSettings):
-            make = (
-                partial(ImageRuntime, work) if isinstance(work, ImageSettings) else partial(TextRuntime, work)
-            )
-            self._built_in[name, None] = self._schedule(await in_thread(lambda: self._warm(stage, make())))
+        elif isinstance(work, BuiltInSettings) and not kinds.shaped_by(work):
+            make = partial(kinds.make, work, ())
+            self._built_in[name, ()] = self._schedule(await in_thread(lambda: self._warm(stage, make())))
 
     def _warm(self, stage: StageSettings, runtime: BuiltIn) -> LoadedModel:
         timings_ns = []

@@ -11,12 +11,12 @@ from duetime.config.pipeline_settings import (
     ModelCall,
     PipelineSettings,
     StageSettings,
-    TopKSettings,
     ValueType,
     place_of,
 )
 from duetime.errors import RequestError, SetupError, Unavailable
 from duetime.pipelines.budgets import Budgets
+from duetime.pipelines.built_in.kinds import shaped_by
 from duetime.pipelines.defaults import rows_of
 from duetime.pipelines.features.step import PATIENCE_NS, Features
 from duetime.pipelines.feeds import Feed, Picks
@@ -44,7 +44,7 @@ class Parts(Protocol):
     @property
     def functions(self) -> Mapping[str, FunctionStep]: ...
 
-    def built_in(self, stage: StageSettings, scores: TensorSpec | None) -> Answerer: ...
+    def built_in(self, stage: StageSettings, specs: tuple[TensorSpec, ...]) -> Answerer: ...
 
 
 class Wired(NamedTuple):
@@ -100,8 +100,7 @@ class _Wiring:
         elif isinstance(work, ModelCall):
             stage, made = self._model(settings.name, work)
         else:
-            scores = self._take(work.input).spec if isinstance(work, TopKSettings) else None
-            model = self._parts.built_in(settings, scores)
+            model = self._parts.built_in(settings, tuple(self._take(each).spec for each in shaped_by(work)))
             picks = Picks(model.signature.outputs, None)
             stage = Stage(settings.name, BuiltInStep(model), self._feeds(model.signature, {}), picks)
             made = picks.values

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from duetime.config.pipeline_settings import ImageSettings
+from duetime.config.built_in_settings import ImageSettings
 from duetime.config.units import format_size
 from duetime.errors import Invalid, SetupError, TooLarge, needs_extra
 from duetime.pipelines.built_in.base import BuiltIn, row_of

@@ -9,7 +9,7 @@ from PIL import Image, ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
-from duetime.config.pipeline_settings import ImageSettings
+from duetime.config.built_in_settings import ImageSettings
 from duetime.errors import Invalid, one_line
 from duetime.pipelines.built_in.image_files import bare_file
 from duetime.tensors import Tensor

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from duetime.config.pipeline_settings import TextSettings
+from duetime.config.built_in_settings import TextSettings
 from duetime.config.units import format_size
 from duetime.errors import Invalid, RequestError, SetupError, TooLarge, one_line
 from duetime.pipelines.built_in.base import BuiltIn, row_of

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from duetime.config.pipeline_settings import TopKSettings
+from duetime.config.built_in_settings import TopKSettings
 from duetime.errors import Invalid, SetupError
 from duetime.pipelines.built_in.base import BuiltIn
 from duetime.runtimes.pbtxt import read_triton_file
