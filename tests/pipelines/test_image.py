@@ -128,6 +128,31 @@ def test_every_kind_of_file_gives_its_colours(mode, format, options):
     assert np.abs(levels(file, size=(16, 16)) - plainly(file, 16)).max() <= 1
 
 
+@pytest.mark.parametrize(
+    "header", [b"P6\n48 32\n255\n", b"P6 48\t32 255 ", b"P6\r\n# GIMP\r\n48 32\r\n255\n"]
+)
+def test_a_ppm_gives_what_a_png_does(header):
+    for file in (ppm := header + SMALL.tobytes()), base64.b64encode(ppm):
+        assert (levels(file, size=(20, 20)) == levels(saved(SMALL), size=(20, 20))).all()
+
+
+@pytest.mark.parametrize(
+    ("file", "cause"),
+    [
+        (b"P6\n2 1\n255\n" + bytes(5), "is 2x1 and has 5 bytes"),
+        (b"P6\n2 1\n255\n" + bytes(8), "is 2x1 and has 8 bytes"),
+        (b"P6\n0 1\n255\n", "is 0x1"),
+        (b"P6\n1 1\n65535\n" + bytes(6), "8 bits a channel"),
+        (b"P6\n-1 1\n255\n" + bytes(3), "damaged or cut short"),
+        (b"P6\n" + b"#" * 10**6, "damaged or cut short"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_ppm_is_invalid(file, cause):
+    with pytest.raises(Invalid, match=f"row 0: the PPM.* {cause}"):
+        run(file)
+
+
 def test_sixteen_bit_grey_is_scaled_and_not_clipped():
     file = saved(Image.fromarray(np.array([[0, 0x4000, 0xFFFF, 7]], np.uint16)), transparency=7)
     assert levels(file, size=(4, 1))[0, :, 0].tolist() == [0, 64, 255, 255]
@@ -167,7 +192,7 @@ def test_a_file_may_come_as_text(as_text, format):
     "file", [b"", b"https://example.com/a.jpg", b"data:,", b"abcd", saved(SMALL, "GIF"), saved(SMALL, "TIFF")]
 )
 def test_anything_else_is_invalid(file):
-    with pytest.raises(Invalid, match="'image', row 1: expected a JPEG or PNG"):
+    with pytest.raises(Invalid, match="'image', row 1: expected a JPEG, PNG or binary PPM"):
         run(saved(SMALL), file)
 
 
@@ -191,6 +216,8 @@ def test_limits_are_checked_from_the_headers():
     assert len(run(saved(SMALL), max_pixels=48 * 32)) == 1
     with pytest.raises(TooLarge, match=r"row 0: the image is 48x32.*raise max_pixels"):
         run(saved(SMALL, "JPEG"), max_pixels=48 * 32 - 1)
+    with pytest.raises(TooLarge, match=r"row 0: the image is 48x32.*raise max_pixels"):
+        run(saved(SMALL, "PPM"), max_pixels=48 * 32 - 1)
     with pytest.raises(TooLarge, match="is 60000x60000"):
         run(claiming(60_000, 60_000))
     with pytest.raises(TooLarge, match="a side may be at most"):

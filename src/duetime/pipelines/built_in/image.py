@@ -1,4 +1,4 @@
-"""The `image` stage: JPEG or PNG files in, a resized and normalised tensor out."""
+"""The `image` stage: JPEG, PNG or PPM files in, a resized and normalised tensor out."""
 
 import math
 from collections import deque

@@ -1,4 +1,4 @@
-"""Cuts a caller's JPEG or PNG down to what its pixels need, before Pillow sees it.
+"""Cuts a caller's JPEG, PNG or PPM down to what its pixels need, before Pillow sees it.
 
 Pillow reads metadata in Python, inflates every text chunk, and has only process-wide limits for both.
 """
@@ -19,6 +19,9 @@ MAX_PNG_CHUNKS = 2**16
 MAX_EXIF_ENTRIES = 512
 
 _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
+_PPM = tuple(b"P6" + bytes([space]) for space in b" \t\r\n")
+_PPM_HEADER = re.compile(rb"P6" + rb"(?:\s|#[^\r\n]*[\r\n])+(\d{1,9})" * 3 + rb"\s")
+_MAX_PPM_HEADER = 1024
 _DATA_URL = re.compile(rb"\s{0,16}data:[^,]{0,256};base64,", re.IGNORECASE)
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _MARKER = re.compile(rb"\xff([^\x00\xff])(..)", re.DOTALL)
@@ -37,15 +40,23 @@ class BareFile(NamedTuple):
     """As EXIF numbers them; 1 is upright."""
 
 
-def bare_file(element: bytes) -> BareFile:
+class RawFrame(NamedTuple):
+    width: int
+    height: int
+    rgb: memoryview
+
+
+def bare_file(element: bytes) -> BareFile | RawFrame:
     """From a file's bytes, their base64 text, or a data: URL."""
-    content = element if element.startswith((_JPEG, _PNG)) else _from_base64(element) or element
+    content = element if element.startswith((_JPEG, _PNG, *_PPM)) else _from_base64(element) or element
     if content.startswith(_JPEG):
         return _bare_jpeg(content)
     if content.startswith(_PNG):
         return _bare_png(content)
+    if content.startswith(_PPM):
+        return _raw_frame(content)
     raise Invalid(
-        "expected a JPEG or PNG file, as its bytes, their base64 text or a data: URL, "
+        "expected a JPEG, PNG or binary PPM file, as its bytes, their base64 text or a data: URL, "
         f"got {quoted(content, 24) if content else 'nothing'}"
     )
 
@@ -62,6 +73,22 @@ def _from_base64(text: bytes) -> bytes:
         return base64.b64decode(text + b"=" * (-len(text) % 4), validate=True)
     except binascii.Error:
         return b""
+
+
+def _raw_frame(content: bytes) -> RawFrame:
+    if not (header := _PPM_HEADER.match(content, 0, _MAX_PPM_HEADER)):
+        raise cut_short("PPM")
+    width, height, brightest = map(int, header.groups())
+    if brightest != 255:
+        raise Invalid(f"the PPM's levels go up to {brightest}; send one with 8 bits a channel, up to 255")
+    rgb = memoryview(content)[header.end() :]
+    # Spare bytes mean padded rows or a fourth channel, which would be read as a sheared picture.
+    if not 0 < width * height * 3 == len(rgb):
+        raise Invalid(
+            f"the PPM is {width}x{height} and has {len(rgb)} bytes of pixels; "
+            "send the whole file, with three bytes for each pixel and nothing after them"
+        )
+    return RawFrame(width, height, rgb)
 
 
 def _bare_jpeg(content: bytes) -> BareFile:

@@ -11,7 +11,7 @@ from PIL.PngImagePlugin import PngImageFile
 
 from duetime.config.built_in_settings import ImageSettings
 from duetime.errors import Invalid, one_line
-from duetime.pipelines.built_in.image_files import bare_file
+from duetime.pipelines.built_in.image_files import RawFrame, bare_file
 from duetime.tensors import Tensor
 
 # Both shortcuts leave at least this factor to the chosen filter. With less, fine detail changes visibly.
@@ -39,7 +39,12 @@ class Picture:
     """An image of which only the header has been read."""
 
     def __init__(self, element: bytes) -> None:
-        self._format, content, self._orientation = bare_file(element)
+        file = bare_file(element)
+        self._raw = file if isinstance(file, RawFrame) else None
+        if isinstance(file, RawFrame):
+            self.width, self.height = file.width, file.height
+            return
+        self._format, content, self._orientation = file
         # Not Image.open, which would try other decoders, and apply a pixel limit that is not this stage's.
         reader = JpegImageFile if self._format == "JPEG" else PngImageFile
         try:
@@ -53,6 +58,16 @@ class Picture:
         """UINT8, of shape [height, width, channels], in RGB or grey. It can be called once."""
         mode = "L" if settings.channels == "grey" else "RGB"
         box = _kept_part(self.width, self.height, settings)
+        if self._raw:
+            image = Image.frombytes("RGB", self._raw[:2], self._raw.rgb)
+        else:
+            image, box = self._decoded(box, settings)
+        image = image.resize(
+            settings.size, Image.Resampling[settings.interpolation.upper()], box, REDUCING_GAP
+        )
+        return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+
+    def _decoded(self, box: Box, settings: ImageSettings) -> tuple[Image.Image, Box]:
         try:
             scale = 1 if settings.interpolation == "nearest" else self._draft(box, settings.size)
             self._file.load()
@@ -65,11 +80,7 @@ class Picture:
         # A draft rounds its size up, and a turn may bring that sliver to the left or the top.
         x = image.width - self.width / scale if self._orientation in (2, 3, 6, 7) else 0
         y = image.height - self.height / scale if self._orientation in (3, 4, 7, 8) else 0
-        box = left + x, top + y, min(right + x, image.width), min(bottom + y, image.height)
-        image = image.resize(
-            settings.size, Image.Resampling[settings.interpolation.upper()], box, REDUCING_GAP
-        )
-        return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+        return image, (left + x, top + y, min(right + x, image.width), min(bottom + y, image.height))
 
     def _draft(self, box: Box, size: tuple[int, int]) -> int:
         """Have a JPEG decoded at a half, a quarter or an eighth of its size. Returns the divisor."""
