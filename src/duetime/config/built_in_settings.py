@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+PLACEMENT = "placement"
+
 
 @dataclass(frozen=True)
 class ImageSettings:
@@ -11,16 +13,23 @@ class ImageSettings:
     output: str = "pixels"
     size: tuple[int, int] = (224, 224)
     """Width and height."""
-    fit: Literal["crop", "stretch"] = "crop"
+    fit: Literal["crop", "stretch", "letterbox"] = "crop"
     crop_share: float = 1
     """Of the largest centred part that has the right proportions."""
+    pad: tuple[int, ...] = (114,)
+    """A letterbox's colour, for each channel or for all, from 0 to 255."""
+    top_left: bool = False
+    placement: str | None = None
+    """The name of a further value, which leads from the tensor back to the frame."""
+    antialias: bool = True
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
     channels: Literal["rgb", "bgr", "grey"] = "rgb"
     layout: Literal["chw", "hwc"] = "chw"
     datatype: Literal["FP32", "FP16", "UINT8"] = "FP32"
+    rescale: bool = True
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
-    """For each channel or for all, on a scale of 0 to 1."""
+    """For each channel or for all, on a scale of 0 to 1, or to 255 without `rescale`."""
     max_pixels: int = 25_000_000
 
 
@@ -46,4 +55,32 @@ class TopKSettings:
     prefix: str = ""
 
 
-BuiltInSettings = ImageSettings | TextSettings | TopKSettings
+@dataclass(frozen=True)
+class BoxesSettings:
+    input: str
+    format: Literal["yolov8", "yolov5", "yolox", "end_to_end", "xyxy", "cxcywh"]
+    scores: str | None = None
+    classes: str | None = None
+    """The values that hold these, where `input` has only boxes."""
+    activation: Literal["none", "sigmoid", "softmax"] = "none"
+    units: Literal["pixels", "fractions"] = "pixels"
+    placement: str | None = PLACEMENT
+    min_score: float = 0.25
+    iou: float = 0.45
+    per_class: bool = True
+    max_boxes: int = 300
+    labels: tuple[str, ...] | Path = ()
+    prefix: str = ""
+
+    @property
+    def tensors(self) -> tuple[str, ...]:
+        """The detector's outputs."""
+        return tuple(filter(None, (self.input, self.scores, self.classes)))
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        """All that the stage takes."""
+        return (*self.tensors, self.placement) if self.placement else self.tensors
+
+
+BuiltInSettings = ImageSettings | TextSettings | TopKSettings | BoxesSettings

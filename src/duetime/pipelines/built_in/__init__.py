@@ -1,1 +1,1 @@
-"""Stages that need no code: images, text and top-k labels. Each is a runtime."""
+"""Stages that need no code: images, text, top-k labels and boxes. Each is a runtime."""

@@ -13,6 +13,7 @@ from duetime.config.built_in_settings import ImageSettings
 from duetime.config.units import format_size
 from duetime.errors import Invalid, SetupError, TooLarge, needs_extra
 from duetime.pipelines.built_in.base import BuiltIn, row_of
+from duetime.pipelines.built_in.placement import Placement, fit
 from duetime.tensors import DTYPES, Signature, Tensor, Tensors, TensorSpec, object_tensor
 
 if TYPE_CHECKING:
@@ -41,11 +42,14 @@ class ImageRuntime(BuiltIn):
                 "lower size"
             )
         mean, std = (np.array(numbers).reshape(-1, 1, 1) for numbers in (settings.mean, settings.std))
-        self._scale, self._offset = (1 / 255 / std).astype(np.float32), (-mean / std).astype(np.float32)
-        self.signature = Signature(
-            [TensorSpec(settings.input, "BYTES", (-1,))],
-            [TensorSpec(settings.output, settings.datatype, (-1, *self._shape))],
-        )
+        brightest = 255 if settings.rescale else 1
+        self._scale, self._offset = (1 / brightest / std).astype(np.float32), (-mean / std).astype(np.float32)
+        self._pad = np.empty((channels, 1, 1), self._dtype)
+        self._normalise(np.array(settings.pad, np.uint8).reshape(-1, 1, 1), self._pad)
+        outputs = [TensorSpec(settings.output, settings.datatype, (-1, *self._shape))]
+        if settings.placement:
+            outputs.append(TensorSpec(settings.placement, "FP32", (-1, len(Placement._fields))))
+        self.signature = Signature([TensorSpec(settings.input, "BYTES", (-1,))], outputs)
         self.description = f"Pillow, to {width}x{height} {settings.channels.upper()}"
         self.sample = {settings.input: object_tensor([pictures.sample_jpeg(settings.max_pixels)], (1,))}
 
@@ -53,16 +57,32 @@ class ImageRuntime(BuiltIn):
         settings = self._settings
         waiting = self._read_headers(inputs[settings.input])
         output = np.empty((len(waiting), *self._shape), self._dtype)
+        placements = np.empty((len(waiting), len(Placement._fields)), np.float32)
         for row, planes in enumerate(output if settings.layout == "chw" else output.transpose(0, 3, 1, 2)):
             with self._naming(row):
-                pixels = waiting.popleft().pixels(settings).transpose(2, 0, 1)  # one at a time is in memory
-            if settings.channels == "bgr":
-                pixels = pixels[::-1]
-            if settings.datatype == "UINT8":
-                planes[...] = pixels
-            else:
-                np.add(np.ascontiguousarray(pixels) * self._scale, self._offset, out=planes)
-        return {settings.output: output}
+                placements[row] = self._draw(waiting.popleft(), planes)  # one at a time is in memory
+        return {settings.output: output} | ({settings.placement: placements} if settings.placement else {})
+
+    def _draw(self, picture: "Picture", planes: Tensor) -> Placement:
+        settings = self._settings
+        fitting = fit(picture.width, picture.height, settings)
+        pixels = picture.pixels(fitting, settings).transpose(2, 0, 1)
+        (left, top), (width, height) = fitting.at, fitting.size
+        band = planes[:, top : top + height]
+        for bar in planes[:, :top], planes[:, top + height :], band[..., :left], band[..., left + width :]:
+            bar[...] = self._pad
+        self._normalise(
+            pixels[::-1] if settings.channels == "bgr" else pixels, band[..., left : left + width]
+        )
+        return fitting.placement((picture.width, picture.height), settings.size)
+
+    def _normalise(self, pixels: Tensor, planes: Tensor) -> None:
+        if self._settings.datatype == "UINT8":
+            planes[...] = pixels
+        elif self._offset.any():
+            np.add(np.ascontiguousarray(pixels) * self._scale, self._offset, out=planes)
+        else:
+            np.multiply(np.ascontiguousarray(pixels), self._scale, out=planes)
 
     def _read_headers(self, files: Tensor) -> "deque[Picture]":
         """Every limit is checked before anything is decoded."""

@@ -12,6 +12,8 @@ from PIL.PngImagePlugin import PngImageFile
 from duetime.config.built_in_settings import ImageSettings
 from duetime.errors import Invalid, one_line
 from duetime.pipelines.built_in.image_files import RawFrame, bare_file
+from duetime.pipelines.built_in.placement import Box, Fitting
+from duetime.pipelines.built_in.sampling import sampled
 from duetime.tensors import Tensor
 
 # Both shortcuts leave at least this factor to the chosen filter. With less, fine detail changes visibly.
@@ -31,8 +33,6 @@ _TO_UPRIGHT = {
 }
 _ON_ITS_SIDE = (5, 6, 7, 8)
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, IndexError, TypeError, struct.error)
-
-Box = tuple[float, float, float, float]
 
 
 class Picture:
@@ -54,33 +54,46 @@ class Picture:
         self._file.decodermaxblock = len(content)  # one call, and so one wait for the GIL
         self.width, self.height = self._turned(*self._file.size)
 
-    def pixels(self, settings: ImageSettings) -> Tensor:
+    def pixels(self, fitting: Fitting, settings: ImageSettings) -> Tensor:
         """UINT8, of shape [height, width, channels], in RGB or grey. It can be called once."""
         mode = "L" if settings.channels == "grey" else "RGB"
-        box = _kept_part(self.width, self.height, settings)
-        if self._raw:
-            image = Image.frombytes("RGB", self._raw[:2], self._raw.rgb)
+        if settings.antialias:
+            image = self._filtered(fitting, settings.interpolation)
         else:
-            image, box = self._decoded(box, settings)
-        image = image.resize(
-            settings.size, Image.Resampling[settings.interpolation.upper()], box, REDUCING_GAP
-        )
+            pixels = sampled(self._frame(), fitting.part, fitting.size)
+            if pixels.shape[2] == len(mode):
+                return pixels
+            image = Image.fromarray(pixels if mode == "L" else pixels[..., 0])
         return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
 
-    def _decoded(self, box: Box, settings: ImageSettings) -> tuple[Image.Image, Box]:
+    def _frame(self) -> Tensor:
+        if self._raw:
+            return np.frombuffer(self._raw.rgb, np.uint8).reshape(self.height, self.width, 3)
+        return np.atleast_3d(np.asarray(self._decoded()))
+
+    def _filtered(self, fitting: Fitting, interpolation: str) -> Image.Image:
+        box = fitting.part
+        if self._raw:
+            image = Image.frombytes("RGB", (self.width, self.height), self._raw.rgb)
+        else:
+            scale = 1 if interpolation == "nearest" else self._draft(box, fitting.size)
+            image = self._decoded()
+            left, top, right, bottom = (edge / scale for edge in box)
+            # A draft rounds its size up, and a turn may bring that sliver to the left or the top.
+            x = image.width - self.width / scale if self._orientation in (2, 3, 6, 7) else 0
+            y = image.height - self.height / scale if self._orientation in (3, 4, 7, 8) else 0
+            box = left + x, top + y, min(right + x, image.width), min(bottom + y, image.height)
+        return image.resize(fitting.size, Image.Resampling[interpolation.upper()], box, REDUCING_GAP)
+
+    def _decoded(self) -> Image.Image:
         try:
-            scale = 1 if settings.interpolation == "nearest" else self._draft(box, settings.size)
             self._file.load()
             image = _opaque(self._file)
             if self._orientation in _TO_UPRIGHT:
                 image = image.transpose(_TO_UPRIGHT[self._orientation])
         except _DAMAGE as error:
             raise self._unreadable(error) from None
-        left, top, right, bottom = (edge / scale for edge in box)
-        # A draft rounds its size up, and a turn may bring that sliver to the left or the top.
-        x = image.width - self.width / scale if self._orientation in (2, 3, 6, 7) else 0
-        y = image.height - self.height / scale if self._orientation in (3, 4, 7, 8) else 0
-        return image, (left + x, top + y, min(right + x, image.width), min(bottom + y, image.height))
+        return image
 
     def _draft(self, box: Box, size: tuple[int, int]) -> int:
         """Have a JPEG decoded at a half, a quarter or an eighth of its size. Returns the divisor."""
@@ -88,7 +101,10 @@ class Picture:
         if spare < 2:
             return 1
         width, height = self._file.size
-        draft = self._file.draft(None, (math.ceil(width / spare), math.ceil(height / spare)))
+        try:
+            draft = self._file.draft(None, (math.ceil(width / spare), math.ceil(height / spare)))
+        except _DAMAGE as error:
+            raise self._unreadable(error) from None
         return round(width / draft[1][2]) if draft else 1
 
     def _turned(self, width: int, height: int) -> tuple[int, int]:
@@ -99,21 +115,6 @@ class Picture:
             f"the {self._format} cannot be decoded ({one_line(error, 100)}); "
             "send the whole file, or save it again"
         )
-
-
-def _kept_part(width: int, height: int, settings: ImageSettings) -> Box:
-    """What resizing the whole and then cropping would keep, rounded as torchvision and timm round it."""
-    if settings.fit == "stretch":
-        return 0, 0, width, height
-    out_width, out_height = settings.size
-    whole_width, whole_height = (math.floor(side / settings.crop_share) for side in settings.size)
-    if width * whole_height > height * whole_width:
-        whole_width = width * whole_height // height
-    else:
-        whole_height = height * whole_width // width
-    left, top = round((whole_width - out_width) / 2), round((whole_height - out_height) / 2)
-    x, y = width / whole_width, height / whole_height
-    return left * x, top * y, (left + out_width) * x, (top + out_height) * y
 
 
 def _opaque(image: Image.Image) -> Image.Image:

@@ -1,15 +1,12 @@
 """The `top_k` stage: a classifier's scores in, its best classes out."""
 
-from pathlib import Path
-
 import numpy as np
 
 from duetime.config.built_in_settings import TopKSettings
 from duetime.errors import Invalid, SetupError
 from duetime.pipelines.built_in.base import BuiltIn
-from duetime.runtimes.pbtxt import read_triton_file
-from duetime.runtimes.triton_tensors import MAX_LABEL_BYTES
-from duetime.tensors import DTYPES, Signature, Tensor, Tensors, TensorSpec, object_tensor
+from duetime.pipelines.built_in.labels import labels_for
+from duetime.tensors import DTYPES, Signature, Tensor, Tensors, TensorSpec
 
 SAMPLE_CLASSES = 1000  # where nothing says how many there are
 
@@ -25,12 +22,10 @@ class TopKRuntime(BuiltIn):
                 f"top_k needs numbers of shape [-1, classes], but {name!r} is {scores.datatype} "
                 f"{scores.listed_shape}; give it a classifier's scores"
             )
-        labels = _labels(settings, scores, shape[1])
-        self._settings = settings
-        self._labels = object_tensor([label.encode() for label in labels], (-1,)) if labels else None
-        classes = len(labels) or shape[1]
+        self._settings, self._labels = settings, labels_for(settings.labels, scores, shape[1])
+        classes = shape[1] if self._labels is None else len(self._labels)
         k = min(settings.k, classes)  # -1 while the classes are unknown, since there may be fewer than k
-        outputs = {"labels": "BYTES"} if labels else {}
+        outputs = {} if self._labels is None else {"labels": "BYTES"}
         outputs |= {"scores": "FP32", "indices": "INT64"}
         self.signature = Signature(
             [TensorSpec(name, scores.datatype, (-1, shape[1]))],
@@ -74,27 +69,3 @@ def _softmax(scores: Tensor) -> Tensor:
     weights = np.exp(np.where(scores == highest, 0, scores - highest))  # infinity less itself would be NaN
     shares: Tensor = weights / np.nansum(weights, axis=1, keepdims=True)
     return shares
-
-
-def _labels(settings: TopKSettings, scores: TensorSpec, classes: int) -> list[str]:
-    if isinstance(settings.labels, Path):
-        labels, source = _read_labels(settings.labels, classes), str(settings.labels)
-        remedy = "write one label a line, in the order of the classes, with no heading"
-    else:
-        labels = [str(label) for label in settings.labels or scores.labels or scores.classes]
-        source = "the list" if settings.labels else "the model"
-        remedy = "set labels to one for each class"
-    if labels and classes not in (-1, len(labels)):
-        raise SetupError(
-            f"{source} has {len(labels)} labels, but {settings.input!r} has {classes} classes; {remedy}"
-        )
-    return labels
-
-
-def _read_labels(path: Path, classes: int) -> list[str]:
-    """A blank line is a class without a name only where the count of classes says so."""
-    text = read_triton_file(path, MAX_LABEL_BYTES).strip()
-    if not text:
-        raise SetupError(f"{path} is empty; write one label a line, in the order of the classes")
-    lines = [" ".join(line.split()) for line in text.split("\n")]
-    return lines if len(lines) == classes else [line for line in lines if line]
