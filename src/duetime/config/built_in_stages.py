@@ -1,7 +1,7 @@
 """The `image`, `text`, `top_k` and `boxes` tables of a stage."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -168,6 +168,15 @@ def read_boxes(table: object, where: str, locate: Callable[[str], Path]) -> Boxe
     if len(set(boxes.values)) < len(boxes.values):
         raise SetupError(f"{where}: input, scores, classes and placement must name different values")
     return boxes
+
+
+def check_placement(work: object, earlier: Sequence[object], where: str) -> None:
+    """Only a letterbox makes a placement unasked, which the wiring's own message would not say."""
+    made = [each.placement for each in earlier if isinstance(each, ImageSettings)]
+    if isinstance(work, BoxesSettings) and work.placement == PLACEMENT and made and not any(made):
+        raise SetupError(
+            f'{where}: to give boxes in the frame\'s pixels, add placement = "{PLACEMENT}" to the image stage'
+        )
 
 
 def _with_labels_located(fields: dict[str, Any], locate: Callable[[str], Path]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from duetime.config.built_in_settings import BoxesSettings
 from duetime.errors import Failed, SetupError
 from duetime.pipelines.built_in.base import BuiltIn
 from duetime.pipelines.built_in.box_layouts import CANDIDATES, CLASSES, ROWS, Layout
-from duetime.pipelines.built_in.candidates import Candidates, candidates
+from duetime.pipelines.built_in.candidates import Candidates, candidates, size_with_cells
 from duetime.pipelines.built_in.labels import labels_for
 from duetime.pipelines.built_in.placement import Placement
 from duetime.pipelines.built_in.suppression import survivors
@@ -54,8 +54,8 @@ class BoxesRuntime(BuiltIn):
             for spec, shape in zip(tensors, self._layout.shapes(counts), strict=True)
         }
         if settings.placement:
-            width = 32 * max(1, counts[CANDIDATES] // 21)  # YOLOX has 21 cells in each square of 32 pixels
-            row = Placement(width, 32, width, 32, 1, 1, 0, 0)
+            size = size_with_cells(counts[CANDIDATES])
+            row = Placement(*size, *size, 1, 1, 0, 0)
             self.sample[settings.placement] = np.array([row], DTYPES[specs[-1].datatype])
 
     def run(self, inputs: Tensors) -> Tensors:
@@ -85,9 +85,9 @@ class BoxesRuntime(BuiltIn):
         corners, scores, classes = candidates(settings, given, placement)
         if len(corners) and not np.isfinite(corners).all(axis=1).any():
             raise Failed(f"every box in {settings.input!r} is NaN or infinite; check the model and its input")
+        self._check_classes(classes)
         sound = np.flatnonzero(_have_area(corners))
         best = sound[np.argsort(-scores[sound], kind="stable")[:MAX_CANDIDATES]]
-        self._check_classes(classes[best])
         rivals = classes[best] if settings.per_class else np.zeros(len(best))
         best = best[survivors(corners[best], rivals, settings.iou, settings.max_boxes)]
         corners = corners[best] if placement is None else placement.to_frame(corners[best])

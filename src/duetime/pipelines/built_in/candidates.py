@@ -83,6 +83,16 @@ def _activated(scores: Tensor, settings: BoxesSettings) -> Tensor:
     return scores
 
 
+def size_with_cells(count: int) -> tuple[int, int]:
+    """The width and height of some input at which YOLOX has that many candidates, if there is one."""
+    for strides in YOLOX_STRIDES:
+        side = strides[-1]
+        squares, spare = divmod(count, sum((side // stride) ** 2 for stride in strides))
+        if not spare:
+            break
+    return side * max(1, squares), side
+
+
 @lru_cache(maxsize=8)
 def _cells(width: int, height: int, count: int) -> Tensor:
     """The column, row and stride of each of YOLOX's candidates."""
