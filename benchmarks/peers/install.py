@@ -6,6 +6,7 @@ import subprocess
 import sys
 import venv
 from collections.abc import Callable
+from importlib.metadata import version
 from pathlib import Path
 
 import onnxruntime
@@ -21,6 +22,8 @@ TRITON_HOME = SITE_PACKAGES / "pytriton" / "tritonserver"
 FASTAPI_ENVIRONMENT = BUILD / "fastapi"
 FASTAPI_PYTHON = FASTAPI_ENVIRONMENT / "bin" / "python"
 FASTAPI_SITE_PACKAGES = FASTAPI_ENVIRONMENT / SITE_PACKAGES.relative_to(ENVIRONMENT)
+TREES_FASTAPI_ENVIRONMENT = BUILD / "fastapi-lightgbm"
+MLSERVER_ENVIRONMENT = BUILD / "mlserver-lightgbm"
 
 
 def install_peers() -> None:
@@ -31,9 +34,17 @@ def install_fastapi() -> None:
     _install("FastAPI", FASTAPI_ENVIRONMENT, "fastapi.txt")
 
 
-def _install(title: str, environment: Path, pins: str, finish: Callable[[], None] = lambda: None) -> None:
+def install_tree_peers() -> None:
+    _install("FastAPI with LightGBM", TREES_FASTAPI_ENVIRONMENT, "fastapi.txt", package="lightgbm")
+    _install("MLServer", MLSERVER_ENVIRONMENT, "mlserver.txt", package="lightgbm")
+
+
+def _install(
+    title: str, environment: Path, pins: str, finish: Callable[[], None] = lambda: None, package: str = ""
+) -> None:
+    """With `package`, or else ONNX Runtime, at the version that Duetime is running on."""
     requirements = SOURCES / "peers" / pins
-    runtime = f"onnxruntime=={onnxruntime.__version__}"
+    runtime = f"{package}=={version(package)}" if package else f"onnxruntime=={onnxruntime.__version__}"
     wanted = json.dumps([PYTHON_VERSION, runtime, requirements.read_text()])
     receipt = environment / "receipt.json"
     if receipt.exists() and receipt.read_text() == wanted:

@@ -12,6 +12,7 @@ Tensors = dict[str, Tensor]
 Shape = tuple[int, ...]
 
 MAX_RANK = 32
+LIGHTGBM, XGBOOST = "lightgbm", "xgboost"  # the platforms whose inputs are features
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(np.bool_),
@@ -73,7 +74,10 @@ class Signature:
         *,
         batch_axis: bool = True,
         is_open: bool = False,
+        of_features: bool = False,
     ) -> None:
+        self.of_features = of_features
+        """The inputs are one matrix of features, or a vector for each. They may come in other forms."""
         self.is_open = is_open
         """The model is another server's, and may have tensors that are not listed."""
         self.inputs = {spec.name: spec for spec in inputs}

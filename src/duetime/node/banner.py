@@ -16,14 +16,17 @@ from duetime.config.settings import ServerSettings
 from duetime.config.units import format_duration
 from duetime.metrics.report import UpstreamReport
 from duetime.pipelines.run import Circuit
+from duetime.protocol.features import features_of
 from duetime.serving.loading import LoadedModel
 from duetime.serving.made_up import plain_inputs
+from duetime.serving.refit import columns_differ
 from duetime.serving.version import Version
 from duetime.tensors import Signature, Tensor, TensorSpec
 from duetime.transport.listeners import Addresses
 
 MAX_INLINE_BODY = 1000  # a longer example goes into a file
 MAX_LISTED_CLASSES = MAX_LISTED_MODELS = 10
+MAX_LISTED_FEATURES = 50
 
 
 class Banner:
@@ -49,6 +52,8 @@ class Banner:
             threads = f"{len(instances)} instance{'s' * (len(instances) > 1)} of {threads}"
             threads += f" (no more of the {asked} asked for could run at once)" * (len(instances) < asked)
         facts = [("input", _tensor(spec)) for spec in runtime.signature.inputs.values()]
+        for spec in runtime.signature.inputs.values():
+            facts += [("features", _names(spec.columns))] * bool(spec.columns)
         facts += [("output", _tensor(spec)) for spec in runtime.signature.outputs.values()]
         facts += [
             ("run time", _run_time(model)),
@@ -63,7 +68,7 @@ class Banner:
         lines = [f"{model.found.name} (version {model.found.version}): {runtime.description}, {threads}"]
         lines += [f"  {label:<9} {fact}" for label, fact in facts]
         if curl := self._curl(model):
-            if model.profile.sample is None:
+            if model.profile.sample is None or features_of(runtime.signature):
                 lines.append("  Put real values into this request:")
             lines.append(f"  {curl}")
         return "\n".join(lines)
@@ -112,7 +117,10 @@ class Banner:
             }
             for name, spec in signature.inputs.items()
         ]
-        body = json.dumps({"inputs": inputs}, separators=(",", ":"))
+        record = {
+            name: "" if spec.datatype == "BYTES" else 0 for name, spec in features_of(signature).items()
+        }
+        body = json.dumps(record or {"inputs": inputs}, separators=(",", ":"))
         words = []
         if too_slow(model) or len(body) > 100 * MAX_INLINE_BODY:  # reading that much JSON takes milliseconds
             words += ["-H", "Duetime-Deadline: none"]
@@ -171,6 +179,9 @@ def other_tensors(new: Version, old: Version) -> str | None:
         return {(spec.name, spec.datatype) for spec in specs.values()}
 
     changed = (kinds(ours.inputs) ^ kinds(theirs.inputs)) | (kinds(theirs.outputs) - kinds(ours.outputs))
+    for name in ours.inputs.keys() & theirs.inputs.keys():
+        if columns_differ(ours.inputs[name], theirs.inputs[name]):
+            changed.add((name, "columns"))
     if not changed:
         return None
     return (
@@ -190,6 +201,11 @@ def _tensor(spec: TensorSpec) -> str:
         more = ", ..." * (len(spec.classes) > MAX_LISTED_CLASSES)
         text += f"  classes {', '.join(map(repr, spec.classes[:MAX_LISTED_CLASSES]))}{more}"
     return text
+
+
+def _names(columns: Sequence[str]) -> str:
+    shown = ", ".join(name if name.isprintable() else repr(name) for name in columns[:MAX_LISTED_FEATURES])
+    return shown + ", ... (the model's metadata lists them all)" * (len(columns) > MAX_LISTED_FEATURES)
 
 
 def _run_time(model: LoadedModel) -> str:

@@ -8,6 +8,7 @@ from duetime.node.openapi_records import record_answers, record_requests
 from duetime.node.openapi_schemas import (
     BINARY,
     COUNT,
+    MAX_SPELLED_VALUES,
     SCHEMAS,
     TEXT,
     Json,
@@ -16,6 +17,7 @@ from duetime.node.openapi_schemas import (
     record,
     ref,
 )
+from duetime.protocol.features import features_of
 from duetime.protocol.statuses import HTTP_STATUS
 from duetime.request import PIPELINE, Answerer
 from duetime.version import __version__
@@ -41,6 +43,9 @@ _ONE_ROW = """\
 A request of one row, spelled out from the model's signature. The path is that of the general infer route, and
 also takes all that is described there: more rows, a deadline, parameters and binary tensors.
 """
+_FEATURES = (
+    "A record is one row, with every feature by name. null is a missing value. Other keys are ignored."
+)
 _RECORDS = """\
 A record is one row: it gets a record, and a list gets a list in the same order. Other keys are ignored. An
 image in a record is base64. A stage may still find a value wrong, such as too long a key, and reply 400.
@@ -157,7 +162,9 @@ def description(models: Sequence[Answerer], *, needs_key: bool) -> Json:
     for each in pipelines:
         keyed[f"/v2/models/{quote(each.name, safe='')}/infer"] = {"post": _infer_records(each)}
     for model in models:
-        if request := one_row_request(model.signature):
+        if 0 < len(features_of(model.signature)) <= MAX_SPELLED_VALUES:
+            keyed[f"/v2/models/{quote(model.name, safe='')}/infer"] = {"post": _infer_features(model)}
+        elif request := one_row_request(model.signature):
             pin = f"/versions/{quote(model.version, safe='')}" * bool(model.version)
             path = f"/v2/models/{quote(model.name, safe='')}{pin}/infer"
             summary = f"Run version {model.version} of {model.name} on one row"
@@ -203,6 +210,17 @@ def _infer_records(pipeline: Answerer) -> Json:
     operation["requestBody"]["content"] = record_requests(signature)
     answer = {"description": "The outputs, in the form of the request.", "content": record_answers(signature)}
     operation["responses"]["200"] = _ANSWER | answer
+    return operation
+
+
+def _infer_features(model: Answerer) -> Json:
+    features = features_of(model.signature)
+    kinds = {name: "string" if spec.datatype == "BYTES" else "number" for name, spec in features.items()}
+    one = record({name: {"type": [kind, "null"]} for name, kind in kinds.items()})
+    request = {"schema": {"anyOf": [one, list_of(one, minItems=1)]}, "example": dict.fromkeys(features)}
+    operation = _infer(f"infer {model.name}", f"Run {model.name} on records", _FEATURES, request)
+    answer = {"description": "The outputs, in the form of the request."}
+    operation["responses"]["200"] = _ANSWER | answer | {"content": record_answers(model.signature)}
     return operation
 
 

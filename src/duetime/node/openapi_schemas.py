@@ -186,7 +186,7 @@ SCHEMAS: dict[str, Json] = {
     "ServerMetadata": record({"name": TEXT, "version": TEXT, "extensions": list_of(TEXT)}),
     "TensorMetadata": record(
         {"name": TEXT, "datatype": ref("Datatype"), "shape": _AXES},
-        {"parameters": record({}, {"classes": _CLASSES})},
+        {"parameters": record({}, {"classes": _CLASSES, "columns": list_of(TEXT)})},
     ),
     "ModelMetadata": record(
         {"name": TEXT, "versions": list_of(TEXT), "platform": TEXT}

@@ -7,8 +7,9 @@ from functools import lru_cache
 
 import msgspec
 
+from duetime.protocol.features import are_features
 from duetime.request import Backlog, Hop
-from duetime.tensors import DTYPES, MAX_RANK, Signature, TensorSpec
+from duetime.tensors import DTYPES, LIGHTGBM, MAX_RANK, XGBOOST, Signature, TensorSpec
 
 VIA = b"duetime-via"
 OFFERS_PATH = "/offers"
@@ -51,7 +52,11 @@ class Offer(msgspec.Struct, frozen=True):
         is_readable = all(port.datatype in DTYPES and len(port.shape) <= MAX_RANK for port in ports)
         if not (self.inputs and self.outputs and is_readable):
             return Signature([], [], is_open=True)
-        return Signature(map(_spec, self.inputs), map(_spec, self.outputs), batch_axis=self.batch_axis)
+        inputs = list(map(_spec, self.inputs))
+        of_features = self.platform in (LIGHTGBM, XGBOOST) and are_features(inputs)
+        return Signature(
+            inputs, map(_spec, self.outputs), batch_axis=self.batch_axis, of_features=of_features
+        )
 
 
 class Offers(msgspec.Struct):
@@ -70,8 +75,12 @@ def ports(specs: Mapping[str, TensorSpec]) -> tuple[Port, ...]:
     return tuple(map(_port, specs.values()))
 
 
+def tensor_parameters(spec: TensorSpec) -> dict[str, object]:
+    return {key: names for key, names in (("classes", spec.classes), ("columns", spec.columns)) if names}
+
+
 def _port(spec: TensorSpec) -> Port:
-    parameters: dict[str, object] | None = {"classes": spec.classes} if spec.classes else None
+    parameters = tensor_parameters(spec) or None
     return Port(spec.name, spec.datatype, tuple(spec.listed_shape), parameters, spec.shape is not None)
 
 
@@ -81,7 +90,9 @@ def _spec(port: Port) -> TensorSpec:
         tuple(each for each in listed if isinstance(each, int | str)) if isinstance(listed, list) else ()
     )
     shape = port.shape if port.ranked or port.shape != (-1,) else None  # the upstream will judge it
-    return TensorSpec(port.name, port.datatype, shape, classes=classes)
+    names = (port.parameters or {}).get("columns")
+    columns = tuple(map(str, names)) if isinstance(names, list) and shape == (-1, len(names)) else ()
+    return TensorSpec(port.name, port.datatype, shape, classes=classes, columns=columns)
 
 
 def via_line(via: Sequence[Hop]) -> bytes:

@@ -1,5 +1,7 @@
 """Which bodies a model takes over HTTP, and so how it answers."""
 
+from duetime.protocol.feature_records import FeatureDecoder
+from duetime.protocol.features import features_of
 from duetime.protocol.infer_request import RequestDecoder
 from duetime.protocol.infer_response import ResponseEncoder
 from duetime.protocol.records import RecordDecoder, RecordEncoder
@@ -9,4 +11,6 @@ from duetime.request import PIPELINE, Answerer
 def codecs_for(model: Answerer) -> tuple[RequestDecoder, ResponseEncoder]:
     if model.platform == PIPELINE:
         return RecordDecoder(model.signature), RecordEncoder(model.name, model.version, model.signature)
+    if features_of(model.signature):
+        return FeatureDecoder(model.signature), RecordEncoder(model.name, model.version, model.signature)
     return RequestDecoder(model.signature), ResponseEncoder(model.name, model.version, model.signature)

@@ -96,7 +96,8 @@ class GrpcCodec(RequestDecoder):
             if len(tensors) <= index:  # a repeat, and there may be millions more
                 break
         if not len(inputs) == len(tensors) == self._input_count:
-            self._check_names([given.name for given in inputs[: len(tensors) + MAX_REPEATS_COUNTED]])
+            names = [given.name for given in inputs[: len(tensors) + MAX_REPEATS_COUNTED]]
+            tensors = self._completed(names, tensors)
         envelope: Envelope[Any] = Envelope([], request.id)
         if outputs := request.outputs:
             # One more than the model has is sure to hold a fault.

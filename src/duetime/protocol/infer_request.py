@@ -11,6 +11,7 @@ import msgspec
 from duetime.errors import Invalid, quoted
 from duetime.protocol.binary_tensors import read_binary
 from duetime.protocol.classification import check_classification
+from duetime.protocol.features import Features
 from duetime.protocol.json_tensors import FLAT_TYPES, JsonReader, wrap_non_finite
 from duetime.protocol.layout import Layout, listed, shortened
 from duetime.tensors import DTYPES, Shape, Signature, Tensors, TensorSpec
@@ -64,12 +65,13 @@ class RequestDecoder:
 
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
+        self._features = Features(signature) if signature.of_features else None
         # With tensors that are not listed, the right number of them proves nothing.
-        self._input_count = -1 if signature.is_open else len(signature.inputs)
+        self._input_count = -1 if signature.is_open or signature.of_features else len(signature.inputs)
         self._readers: dict[tuple[str, str, Shape], JsonReader] = {}
         # Where all inputs hold one kind of value, flat data is read in the same pass as the rest.
         kinds = {FLAT_TYPES[DTYPES[spec.datatype].kind] for spec in signature.inputs.values()}
-        flat: Any = kinds.pop() if len(kinds) == 1 else msgspec.Raw
+        flat: Any = kinds.pop() if len(kinds) == 1 and not signature.of_features else msgspec.Raw
         self._decode = msgspec.json.Decoder(Envelope[flat]).decode
 
     def decode(self, body: bytes, json_length: int | None = None) -> tuple[Envelope[Any], Tensors]:
@@ -98,7 +100,7 @@ class RequestDecoder:
             else:
                 raise reader.layout.mismatch("data or binary_data_size", "neither")
         if not len(envelope.inputs) == len(tensors) == self._input_count:
-            self._check_names([given.name for given in envelope.inputs])
+            tensors = self._completed([given.name for given in envelope.inputs], tensors)
         if offset != len(body):
             raise Invalid(f"the body has {len(body) - offset} bytes after its last binary tensor")
         if envelope.outputs or envelope.parameters or envelope.id:
@@ -113,16 +115,19 @@ class RequestDecoder:
         self._readers[given.name, given.datatype, given.shape] = reader
         return reader
 
-    def _check_names(self, names: list[str]) -> None:
+    def _completed(self, names: list[str], tensors: Tensors) -> Tensors:
+        if self._features is not None and len(names) == len(tensors):
+            return self._features.inputs(tensors)
         counts = Counter(names)
         for name, spec in self._signature.inputs.items():
-            if name not in counts:
+            if name not in counts and self._features is None:
                 raise Invalid(
                     f"input {name!r}: expected {spec.datatype} {spec.listed_shape}, but it is missing"
                 )
         for name, count in counts.most_common(1):
             if count > 1:
                 raise Invalid(f"input {quoted(name)}: expected once, got {count} times")
+        return tensors
 
     def _check_options(self, envelope: Envelope[Any]) -> None:
         if envelope.id and len(envelope.id) > MAX_ID_LENGTH:

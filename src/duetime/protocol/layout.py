@@ -3,6 +3,7 @@
 import math
 
 from duetime.errors import Invalid, quoted
+from duetime.protocol.features import as_sent, features_of
 from duetime.tensors import DTYPES, MAX_RANK, Shape, Signature, TensorSpec
 
 MAX_ELEMENTS = 2**31
@@ -15,6 +16,8 @@ class Layout:
 
     def __init__(self, signature: Signature, name: str, datatype: str, shape: Shape) -> None:
         spec = signature.inputs.get(name)
+        if signature.of_features:
+            spec = as_sent(signature, name, datatype.upper(), shape)
         if spec is None and signature.is_open:
             if datatype.upper() not in DTYPES:
                 raise Invalid(
@@ -22,7 +25,8 @@ class Layout:
                 )
             spec = TensorSpec(name, datatype.upper(), None)
         if spec is None:
-            raise Invalid(f"unknown input {quoted(name)}; the model takes {listed(signature.inputs)}")
+            taken = shortened(listed(signature.inputs | features_of(signature)))
+            raise Invalid(f"unknown input {quoted(name)}; the model takes {taken}")
         self.spec, self.shape, self.dtype = spec, shape, DTYPES[spec.datatype]
         if datatype.upper() != spec.datatype:
             raise self.mismatch(f"datatype {spec.datatype}", quoted(datatype))

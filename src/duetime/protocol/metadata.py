@@ -3,6 +3,7 @@
 from typing import Any
 
 from duetime.config.settings import ModelSettings, VersionPolicy
+from duetime.protocol.between_nodes import tensor_parameters
 from duetime.request import Answerer
 from duetime.tensors import TensorSpec
 from duetime.version import __version__
@@ -80,6 +81,6 @@ def _tensor_config(spec: TensorSpec, batch_axis: bool) -> dict[str, Any]:
 
 def _tensor_metadata(spec: TensorSpec) -> dict[str, Any]:
     metadata: dict[str, Any] = {"name": spec.name, "datatype": spec.datatype, "shape": spec.listed_shape}
-    if spec.classes:
-        metadata["parameters"] = {"classes": spec.classes}
+    if parameters := tensor_parameters(spec):
+        metadata["parameters"] = parameters
     return metadata

@@ -7,6 +7,7 @@ from typing import TypeVar
 from duetime.errors import Failed, SetupError, quoted
 from duetime.protocol.layout import listed, shortened
 from duetime.runtimes.runtime import Runtime
+from duetime.runtimes.trees.fil import Fil
 from duetime.tensors import Shape, Signature, Tensors, TensorSpec
 
 Axis = TypeVar("Axis")
@@ -30,6 +31,8 @@ class Declared:
     outputs: tuple[DeclaredTensor, ...] = ()
     batch_axis: bool | None = None
     """Whether max_batch_size is above 0. None if it is left out."""
+    fil: Fil | None = None
+    """Only for the FIL backend."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,8 @@ def apply_declared(runtime: Runtime, declared: Declared) -> Runtime:
     # Triton completes a missing max_batch_size only where the file leaves it some tensors to complete.
     is_complete = all(any(tensor.dims for tensor in side) for side in (declared.inputs, declared.outputs))
     batch_axis = batched or (declared.batch_axis is None and not is_complete)
-    signature = Signature(inputs.values(), outputs.values(), batch_axis=batch_axis)
+    of_features = own.of_features and not inward
+    signature = Signature(inputs.values(), outputs.values(), batch_axis=batch_axis, of_features=of_features)
     return _DeclaredRuntime(runtime, signature, inward, outward)
 
 
@@ -121,7 +125,7 @@ def _fit(
         return replace(spec, shape=shape), None
     reshape = _Reshape(inner, outer)
     names = reshape.carry(tuple(map(spec.axis_name, range(len(inner)))), (None,) * len(outer))
-    return replace(spec, shape=reshape.shape(shape), axis_names=names), reshape
+    return replace(spec, shape=reshape.shape(shape), axis_names=names, columns=()), reshape
 
 
 def _narrowed(own: Shape | None, declared: Shape) -> Shape | None:

@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from duetime.errors import SetupError, needs_extra, one_line
 from duetime.runtimes.onnx_graph import OnnxFile
+from duetime.runtimes.trees.files import SUFFIXES, library_of
 
 SCHEME = "hf://"
 
+_SUFFIXES = (".onnx", *SUFFIXES)
 _REPOSITORY = r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?"
-_ADDRESS = re.compile(_REPOSITORY + r"/(.+\.(?i:onnx))")
+_ADDRESS = re.compile(_REPOSITORY + rf"/(.+(?i:{'|'.join(map(re.escape, _SUFFIXES))}))")
 _TOKENIZER_ADDRESS = re.compile(_REPOSITORY + r"(?:/(.*))?")
 
 
@@ -26,7 +28,9 @@ class Address(NamedTuple):
 def parse(location: str) -> Address:
     match = _ADDRESS.fullmatch(location)
     if match is None or ".." in location.split("/"):
-        raise SetupError(f"{location}: expected hf://OWNER/REPO/FILE, where FILE ends in .onnx")
+        raise SetupError(
+            f"{location}: expected hf://OWNER/REPO/FILE, where FILE ends in {', '.join(_SUFFIXES)}"
+        )
     if find_spec("huggingface_hub") is None:
         raise needs_extra(location, "hf")
     return Address(*match.groups())
@@ -36,7 +40,7 @@ def download(location: str) -> Path:
     """Fetch the model and its weight files into Hugging Face's cache, with a progress bar on a terminal."""
     address = parse(location)
     path = _download(address)
-    for weights in OnnxFile(path).external_files():
+    for weights in () if library_of(path) else OnnxFile(path).external_files():
         _download(address._replace(file=str(PurePosixPath(address.file).parent / weights)))
     return path
 

@@ -10,12 +10,13 @@ from duetime.errors import SetupError
 from duetime.runtimes.digests import digest_of_file
 from duetime.runtimes.disk_cache import DiskCache
 from duetime.runtimes.sources import FoundModel, files_of
+from duetime.runtimes.trees.files import library_of
 
 MIN_REMEMBERED = 2**20  # bytes; a smaller file is read as quickly as the note of its digest
 
 
 def model_digest(found: FoundModel, path: Path, cache: Path | None) -> str:
-    """Of an ONNX graph and its weights, or a Python file and the rest of its version's folder.
+    """Of trees, an ONNX graph and its weights, or a Python file and the rest of its version's folder.
 
     For one file it is that file's SHA-256. This blocks. It is empty for files that will not load either.
     """
@@ -33,14 +34,15 @@ def model_digest(found: FoundModel, path: Path, cache: Path | None) -> str:
 
 def _files(found: FoundModel, path: Path) -> set[Path]:
     files = {path}
-    if path.suffix.lower() != ".py":
+    if path.suffix.lower() == ".py":
+        if Path(found.location).is_dir():
+            files |= set(files_of(found.location))
+    elif library_of(path) is None:
         from duetime.runtimes.onnx_graph import OnnxFile
 
         graph = OnnxFile(path)
         graph.check_external_files()
         files |= graph.stamps.keys()
-    elif Path(found.location).is_dir():
-        files |= set(files_of(found.location))
     return files
 
 

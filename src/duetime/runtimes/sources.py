@@ -14,6 +14,7 @@ from duetime.config.settings import ModelSettings
 from duetime.errors import SetupError
 from duetime.runtimes import hugging_face
 from duetime.runtimes.declared import Declared
+from duetime.runtimes.trees.files import tree_files
 
 MAX_STAMPED_ENTRIES = 2000  # of one version's folder, the shallowest first
 FILLING_S = 60  # a file with holes that is left alone for this long is meant to have them
@@ -43,6 +44,8 @@ class FoundModel:
         try:
             if self.model_file is not None and not (path := path / self.model_file).exists():
                 raise SetupError(f"{path} is missing; config.pbtxt names it as default_model_filename")
+            if (fil := self.declared.fil) is not None and (path / fil.file).is_file():
+                return path / fil.file
             while path.is_dir():  # a version's folder, in which model.onnx may be a folder too
                 path = _model_file(path)
         except OSError as error:
@@ -106,7 +109,12 @@ def _model_file(folder: Path) -> Path:
         if name in entries:
             return entries[name]
     graphs = [entry for name, entry in entries.items() if name.endswith(".onnx")]
-    if len(graphs) != 1:
+    trees = [] if graphs else tree_files(sorted(entries.values()))
+    if len(trees) > 1:
+        raise SetupError(f"{folder} holds both {trees[0].name} and {trees[1].name}; keep one model in it")
+    if len(graphs + trees) != 1:
         held = ", ".join(sorted(entries)[:5]) or "nothing"
-        raise SetupError(f"{folder} has no {' or '.join(_MODEL_FILES)}; it holds {held}")
-    return graphs[0]
+        raise SetupError(
+            f"{folder} has no {' or '.join(_MODEL_FILES)}, nor an XGBoost or LightGBM file; it holds {held}"
+        )
+    return (graphs + trees)[0]

@@ -9,11 +9,15 @@ from duetime.config.settings import VersionPolicy
 from duetime.errors import SetupError, quoted
 from duetime.runtimes.declared import Declared
 from duetime.runtimes.pbtxt import Pbtxt, read_pbtxt
+from duetime.runtimes.trees import fil
+from duetime.runtimes.triton_fil import FIL_PARAMETERS, declared_for_fil, parameter
 from duetime.runtimes.triton_tensors import read_declared
+
+MAX_FIL_BATCH = 4096
 
 _KIND_AUTO, _KIND_GPU, _KIND_CPU = 0, 1, 2
 _TIMEOUT_REJECTS = 0
-_THREADS = "intra_op_thread_count"
+_THREADS, _FIL_THREADS = "intra_op_thread_count", "cpu_nthread"
 _BATCHING = "dynamic_batching"
 _QUEUE = f"{_BATCHING}.default_queue_policy"
 
@@ -59,16 +63,25 @@ def read_triton_config(path: Path) -> TritonConfig:
     ignored = [name for name, _ in file.written if name not in _HONOURED] + reader.ignored
     if file.message.name not in ("", path.absolute().parent.name):
         ignored.append("name")
+    declared = read_declared(file)
+    if file.message.backend == fil.BACKEND:
+        declared, dropped = declared_for_fil(file, declared)
+        ignored += dropped
     return TritonConfig(
-        reader.settings, _versions(file), _model_file(file), read_declared(file), tuple(sorted(set(ignored)))
+        reader.settings, _versions(file), _model_file(file), declared, tuple(sorted(set(ignored)))
     )
 
 
 def _unsupported(config: Any) -> str | None:
     if config.platform == "ensemble" or config.HasField("ensemble_scheduling"):
         return "ensemble models are not supported; call the steps from the client, or join them in one model"
+    if config.backend == fil.BACKEND and parameter(config, "model_type") == "treelite_checkpoint":
+        return (
+            "Treelite checkpoints are not supported; use the model's XGBoost or LightGBM file, or export a "
+            "scikit-learn forest to ONNX"
+        )
     for kind, supported in (("backend", "onnxruntime"), ("platform", "onnxruntime_onnx")):
-        if (name := getattr(config, kind)) not in ("", supported, "python"):
+        if (name := getattr(config, kind)) not in ("", supported, "python", fil.BACKEND):
             return (
                 f"{kind} {quoted(name)} is not supported; export the model to ONNX or wrap it in a Python "
                 f"model, and remove {kind} from config.pbtxt"
@@ -118,7 +131,7 @@ class _SettingsReader:
     def __init__(self, file: Pbtxt) -> None:
         self.settings: dict[str, Any] = {}
         self.ignored: list[str] = []
-        self._file = file
+        self._file, self._is_fil = file, file.message.backend == fil.BACKEND
         self._read_batching(file.message)
         self._read_queue(file.message.dynamic_batching.default_queue_policy)
         self._read_instances(list(file.message.instance_group))
@@ -136,7 +149,9 @@ class _SettingsReader:
 
     def _read_batching(self, config: Any) -> None:
         batching, delay = config.dynamic_batching, f"{_BATCHING}.max_queue_delay_microseconds"
-        self._set("max_batch", "max_batch_size", config.max_batch_size)
+        # FIL's manual advises a limit so high that it is none.
+        limit = min(config.max_batch_size, MAX_FIL_BATCH) if self._is_fil else config.max_batch_size
+        self._set("max_batch", "max_batch_size", limit)
         self._set("priority", f"{_BATCHING}.default_priority_level", batching.default_priority_level)
         if self._file.has("max_batch_size") and not config.max_batch_size:
             self.settings["independent_rows"] = False
@@ -188,8 +203,11 @@ class _SettingsReader:
 
     def _read_parameters(self, parameters: Any) -> None:
         for key in parameters:
-            if key != _THREADS:
+            if self._is_fil and key in FIL_PARAMETERS:
+                continue
+            if key != (_FIL_THREADS if self._is_fil else _THREADS):
                 self.ignored.append(f"parameters.{key if key.isprintable() else quoted(key)}")
                 continue
             text = parameters[key].string_value.strip()
-            self._set("threads", "parameters", int(text) if text.isdecimal() and len(text) < 20 else text)
+            if not (self._is_fil and text == "-1"):  # which leaves it to the server
+                self._set("threads", "parameters", int(text) if text.isdecimal() and len(text) < 20 else text)

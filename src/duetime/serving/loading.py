@@ -9,6 +9,7 @@ from duetime.errors import RequestError, SetupError
 from duetime.runtimes.declared import apply_declared
 from duetime.runtimes.runtime import Runtime
 from duetime.runtimes.sources import FoundModel
+from duetime.runtimes.trees.files import library_of
 from duetime.scheduling.work import NEVER
 from duetime.serving import warmup
 from duetime.serving.courtesy import Courtesy
@@ -54,6 +55,7 @@ def load_instances(found: FoundModel, path: Path, room: Room) -> list[LoadedMode
             for gpu in gpus[1 : settings.instances]:
                 instances.append(_load(found, path, threads, gpu, room))
             return instances
+        threads = min(threads, first.runtime.threads)
         if _is_small(first) and threads > 1 and settings.threads is None:
             threads = 1  # waking helper threads would cost it more than they save
             instances.pop().runtime.close()
@@ -103,6 +105,10 @@ def _open(found: FoundModel, path: Path, threads: int, gpu: int | None, cache: P
         from duetime.runtimes.python_model import PythonModel
 
         return PythonModel(path, found.settings, threads, gpu=gpu)
+    if library := library_of(path):
+        from duetime.runtimes.trees.model import TreeModel
+
+        return TreeModel(path, library, found.settings, threads, found.declared.fil)
     from duetime.runtimes.onnx_model import OnnxModel
 
     return OnnxModel(path, found.settings, threads, gpu=gpu, cache=cache)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from duetime.protocol.features import as_stored
 from duetime.tensors import DTYPES, Signature, Tensor, Tensors, TensorSpec, object_tensor
 
 
@@ -26,11 +27,19 @@ def misfit(theirs: Signature, ours: Signature, *, is_fallback: bool) -> str | No
     for name in dict.fromkeys([*theirs.inputs, *(() if is_fallback else ours.inputs)]):
         if not _agree(theirs.inputs.get(name), ours.inputs.get(name)):
             return f"takes {_told(name, theirs.inputs)}, where the model takes {_told(name, ours.inputs)}"
+        if columns_differ(theirs.inputs[name], ours.inputs[name]):
+            return f"takes other features in {name!r} than the model does, or in another order"
     for name, spec in ours.outputs.items():
         given = theirs.outputs.get(name)
         if not (_agree(given, spec) or (not is_fallback and _agree(given, _as_column(spec)))):
             return f"gives {_told(name, theirs.outputs)}, where the model gives {_told(name, ours.outputs)}"
     return None
+
+
+def columns_differ(one: TensorSpec, other: TensorSpec) -> bool:
+    """A matrix for one would run on the other, and give wrong answers."""
+    ours, theirs = (list(map(as_stored, spec.columns)) for spec in (one, other))
+    return bool(ours and theirs) and ours != theirs
 
 
 def _agree(one: TensorSpec | None, other: TensorSpec | None) -> bool:

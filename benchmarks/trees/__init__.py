@@ -1,0 +1,1 @@
+"""A LightGBM model, served from its own file."""
