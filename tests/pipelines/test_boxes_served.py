@@ -8,6 +8,8 @@ import tritonclient.grpc
 import tritonclient.http
 
 import duetime
+from duetime.config.load import load_settings
+from duetime.errors import SetupError
 from tests.support.node import serving, tensor
 
 CONFIG = """
@@ -87,3 +89,20 @@ def test_binary_tensors_and_grpc_may_be_empty(node, triton):
         result = client.infer("find", [found])
     assert {name: result.as_numpy(name).shape for name in EMPTY} == EMPTY
     assert result.as_numpy("count").tolist() == [0]
+
+
+def test_an_image_stage_that_makes_no_placement_is_pointed_at(tmp_path):
+    (config := tmp_path / "duetime.toml").write_text("""
+        [pipelines.find]
+        deadline = "1s"
+        inputs = { frame = "BYTES" }
+        outputs = ["boxes"]
+        stages = [
+            { name = "resize", budget = "1ms", image = { input = "frame", fit = "stretch" } },
+            { name = "detect", budget = "1ms", model = "yolo" },
+            { name = "boxes", budget = "1ms", boxes = { input = "output0", format = "yolov8" } },
+        ]""")
+    with pytest.raises(
+        SetupError, match=r"""stage 'boxes': .*add placement = "placement" to the image stage"""
+    ):
+        load_settings([], config)
