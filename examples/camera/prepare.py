@@ -1,8 +1,8 @@
-"""Leave in a folder all that the camera pipeline needs: ResNet-18 as ONNX, its labels, and the configuration.
+"""Leave in a folder all that the example needs: a conveyor's video, two models, and the configuration.
 
     python examples/camera/prepare.py build/camera
 
-The graph is built from the published weights, so that PyTorch is not needed. README.md gives the credits.
+ResNet-18's graph is built from the published weights, so PyTorch is not needed. README.md gives the credits.
 """
 
 import json
@@ -13,8 +13,11 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 
+import conveyor
 import numpy as np
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from detector import detector
+from graphs import Graph
+from onnx import ModelProto
 from safetensors.numpy import load_file
 
 HERE = Path(__file__).parent
@@ -35,16 +38,8 @@ def download(repository: str, file: str, revision: str) -> Path:
 
 
 def resnet18(weights: dict[str, np.ndarray]) -> ModelProto:
-    nodes, constants = [], []
-
-    def node(operator: str, inputs: list[str], output: str = "", **attributes: object) -> str:
-        output = output or f"{operator}_{len(nodes)}"
-        nodes.append(helper.make_node(operator, inputs, [output], **attributes))
-        return output
-
-    def constant(name: str, array: np.ndarray) -> str:
-        constants.append(numpy_helper.from_array(array, name))
-        return name
+    graph = Graph()
+    node, constant = graph.node, graph.constant
 
     def convolution(x: str, name: str, norm: str, stride: int) -> str:
         """With the batch normalisation that follows it folded in."""
@@ -67,11 +62,7 @@ def resnet18(weights: dict[str, np.ndarray]) -> ModelProto:
     node(
         "Gemm", [x, *(constant(name, weights[name]) for name in ("fc.weight", "fc.bias"))], "logits", transB=1
     )
-
-    pixels = helper.make_tensor_value_info("pixels", TensorProto.FLOAT, ["rows", 3, 224, 224])
-    logits = helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["rows", len(weights["fc.bias"])])
-    graph = helper.make_graph(nodes, "resnet18", [pixels], [logits], constants)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    return graph.model("resnet18", {"pixels": [3, 224, 224]}, {"logits": [len(weights["fc.bias"])]})
 
 
 def model() -> bytes:
@@ -90,18 +81,30 @@ def photo() -> bytes:
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name, make in {"resnet18.onnx": model, "labels.txt": labels, "photo.jpg": photo}.items():
+    makers = {
+        "resnet18.onnx": model,
+        "labels.txt": labels,
+        "photo.jpg": photo,
+        "detector.onnx": lambda: detector().SerializeToString(),
+        "conveyor.mp4": conveyor.video,
+        "conveyor.jpg": conveyor.still,
+    }
+    for name, make in makers.items():
         if not (path := folder / name).exists():
             partial = path.with_suffix(".partial")  # an interrupted run must not look like a finished one
             partial.write_bytes(make())
             partial.replace(path)
     if not folder.samefile(HERE):
-        shutil.copyfile(HERE / "duetime.toml", folder / "duetime.toml")
-    print(f"Once `duetime serve --config {shlex.quote(str(folder / 'duetime.toml'))}` is ready, try:\n")
-    print(
-        f"  curl --data-binary {shlex.quote(f'@{folder}/photo.jpg')} -H 'Content-Type: image/jpeg' "
-        f"http://127.0.0.1:{os.environ.get('PORT', 8000)}/v2/models/camera/infer\n"
-    )
+        for name in ("duetime.toml", "rules.py"):
+            shutil.copyfile(HERE / name, folder / name)
+    node = f"http://127.0.0.1:{os.environ.get('PORT', 8000)}"
+    print(f"Once `duetime serve --config {shlex.quote(str(folder / 'duetime.toml'))}` is ready,")
+    print(f"watch the line at {node}/ and try:\n")
+    for file, pipeline in ("conveyor.jpg", "inspect"), ("photo.jpg", "camera"):
+        print(
+            f"  curl --data-binary {shlex.quote(f'@{folder}/{file}')} -H 'Content-Type: image/jpeg' "
+            f"{node}/v2/models/{pipeline}/infer\n"
+        )
 
 
 if __name__ == "__main__":
