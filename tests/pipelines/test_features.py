@@ -59,7 +59,7 @@ class Rig:
             def answer(self, slots, queue_ns, run_ns):
                 values = {
                     spec.name: (slots[slot] if column is None else slots[slot][:, column]).tolist()
-                    for spec, slot, column in step.values
+                    for spec, slot, column, *_ in step.values
                 }
                 outcomes.append((values, self.origin and f"{self.origin.place}: {self.origin.reason}"))
 

@@ -1,4 +1,4 @@
-"""The keys of a stage that looks up features: its `redis`, `sqlite` or `feast` table, and those beside it."""
+"""The keys of a stage that looks up features: those of its store, and those beside them."""
 
 import os
 import string
@@ -16,6 +16,8 @@ from duetime.config.pipeline_settings import (
     SqliteSettings,
     ValueType,
 )
+from duetime.config.table_settings import TableSettings
+from duetime.config.tables import TABLE_KEYS, table_settings
 from duetime.config.units import parse_age, parse_size
 from duetime.errors import SetupError
 
@@ -90,9 +92,11 @@ STORE_KEYS: dict[str, Keys] = {
         "token_env": ("token", values.text),
         "ca": ("ca", values.text),
     },
+    "table": {**TABLE_KEYS, **_KEYED},
 }
 FEATURE_KEYS: Keys = {
     "missing": ("missing", values.as_given),
+    "skip_missing": ("skip_missing", values.flag),
     "max_age": ("max_age_ns", values.with_unit(parse_age)),
     "timestamp": ("timestamp", values.text),
     "cache": ("cache", values.as_given),
@@ -106,6 +110,7 @@ _REQUIRED = {
     "redis": ("url", "key", "fields"),
     "sqlite": ("path", "table", "key", "fields"),
     "feast": ("url", "entities", "fields"),
+    "table": ("path", "key", "key_column", "fields"),
 }
 
 
@@ -132,12 +137,17 @@ def read_features(
         secrets.append(variable)
         store[name] = os.environ[variable]
     fields = store.pop("fields")
-    settings: RedisSettings | SqliteSettings | FeastSettings
+    settings: RedisSettings | SqliteSettings | FeastSettings | TableSettings
     if kind == "feast":
         entities = store.pop("entities")
         key_values, key_texts = tuple(entities.values()), None
         settings = FeastSettings(entities=tuple(entities), references=tuple(fields), **store)
         fields = _without_views(fields, inner)
+    elif kind == "table":
+        if "cache" in stage:
+            raise SetupError(f"{where}: a table is in memory already; leave cache out")
+        key_values, key_texts = store.pop("key")
+        settings = table_settings(store, key_texts, inner)
     else:
         key_values, key_texts = store.pop("key")
         settings = SqliteSettings(**store) if kind == "sqlite" else _redis(store, inner)
@@ -150,6 +160,7 @@ def read_features(
         missing if isinstance(missing, dict) else dict.fromkeys(fields, missing),
         *_freshness(stage, settings, where),
         _cache(stage["cache"], f"{where}: cache") if "cache" in stage else None,
+        skip_missing=stage.get("skip_missing", False),
     )
 
 

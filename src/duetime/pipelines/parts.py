@@ -18,10 +18,13 @@ from duetime.config.pipeline_settings import (
     place_of,
 )
 from duetime.config.settings import ModelSettings
+from duetime.config.table_settings import TableSettings
 from duetime.errors import RequestError, SetupError, needs_extra
 from duetime.metrics.meter import Meter
 from duetime.pipelines.built_in import kinds
 from duetime.pipelines.built_in.base import BuiltIn
+from duetime.pipelines.features.base import FeatureStep
+from duetime.pipelines.features.layout import Layout
 from duetime.pipelines.features.rows import RowReader
 from duetime.pipelines.features.step import Features
 from duetime.pipelines.features.store import Store
@@ -48,7 +51,7 @@ class Shared:
 
 class Parts:
     def __init__(self, settings: PipelineSettings, shared: Shared) -> None:
-        self.features: dict[str, Features] = {}
+        self.features: dict[str, FeatureStep] = {}
         self.functions: dict[str, Function] = {}
         self._settings, self._shared = settings, shared
         self._built_in: dict[tuple[str, tuple[TensorSpec, ...]], ServedModel] = {}
@@ -81,8 +84,7 @@ class Parts:
     async def _open(self, stage: StageSettings, forgiving: bool) -> None:
         work, name = stage.work, stage.name
         if isinstance(work, FeatureSettings):
-            reader = RowReader(name, work, stage.default)
-            self.features[name] = Features(place_of(self._settings.name, name), work, reader, _store(work))
+            self.features[name] = self._features(stage, work)
             await self.features[name].store.open(forgiving=forgiving)
         elif isinstance(work, FunctionSettings):
             self.functions[name] = Function(work, self._shared.nursery, self._shared.alarms)
@@ -90,6 +92,14 @@ class Parts:
         elif isinstance(work, BuiltInSettings) and not kinds.shaped_by(work):
             make = partial(kinds.make, work, ())
             self._built_in[name, ()] = self._schedule(await in_thread(lambda: self._warm(stage, make())))
+
+    def _features(self, stage: StageSettings, work: FeatureSettings) -> FeatureStep:
+        title = place_of(self._settings.name, stage.name)
+        if not isinstance(work.store, TableSettings):
+            return Features(title, work, RowReader(stage.name, work, stage.default), _store(work))
+        from duetime.pipelines.features.table.step import TableStep
+
+        return TableStep(title, work, Layout(stage.name, work, stage.default), _declared(self._settings))
 
     def _warm(self, stage: StageSettings, runtime: BuiltIn) -> LoadedModel:
         timings_ns = []
@@ -110,6 +120,17 @@ class Parts:
         """It has a plan of its own. In the models', a short budget would wait for their long runs."""
         dispatcher = self._shared.dispatcher_for(f"{self._settings.name}/{loaded.found.name}")
         return ServedModel(loaded, dispatcher, Meter())
+
+
+def _declared(settings: PipelineSettings) -> dict[str, str]:
+    """The datatypes of the values that are known before any model has loaded."""
+    types = dict(settings.inputs)
+    for stage in settings.stages:
+        if isinstance(stage.work, FeatureSettings):
+            types |= stage.work.fields
+        elif isinstance(stage.work, FunctionSettings):
+            types |= stage.work.outputs or {}
+    return {name: each.datatype for name, each in types.items()}
 
 
 def _store(settings: FeatureSettings) -> Store:

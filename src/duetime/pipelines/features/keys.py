@@ -27,7 +27,7 @@ class Keys:
     def __call__(self, inputs: Tensors, rows: int) -> Sequence[Hashable]:
         if rows == 1 and self._form is not None and len(self._slots) == 1:  # the usual case
             if len(key := self._form % inputs[self._slots[0]].item()) > MAX_KEY:
-                raise _too_long()
+                raise too_long()
             return (key,)
         columns = [inputs[slot].ravel().tolist() for slot in self._slots]
         parts = zip(*columns, strict=True) if columns else [()] * rows
@@ -35,7 +35,7 @@ class Keys:
             return [tuple(map(_as_json, each)) for each in parts]
         keys = [form % each for each in parts]
         if max(map(len, keys)) > MAX_KEY:
-            raise _too_long()
+            raise too_long()
         return keys
 
 
@@ -43,12 +43,12 @@ def _as_json(part: bytes | int) -> str | int:
     if isinstance(part, int):
         return part
     if len(part) > MAX_KEY:
-        raise _too_long()
+        raise too_long()
     try:
         return part.decode()
     except UnicodeDecodeError:
         raise Invalid("a key is not UTF-8 text, which its store needs") from None
 
 
-def _too_long() -> Invalid:
+def too_long() -> Invalid:
     return Invalid(f"a key is over {MAX_KEY} bytes")

@@ -15,11 +15,10 @@ import numpy as np
 from duetime.config.pipeline_settings import FeatureSettings, RedisSettings
 from duetime.config.units import format_age
 from duetime.errors import SetupError
-from duetime.pipelines.defaults import rows_of
 from duetime.pipelines.features.fields import is_absent, read_field, read_packed, read_time
+from duetime.pipelines.features.layout import Layout
 from duetime.pipelines.features.store import Row, Unreadable
-from duetime.pipelines.step import Value
-from duetime.tensors import DTYPES, Tensor, Tensors, TensorSpec
+from duetime.tensors import DTYPES, Tensor, Tensors
 
 _FP32 = DTYPES["FP32"]
 
@@ -39,21 +38,22 @@ class Entry(NamedTuple):
     """Without a default, such an entry holds nothing."""
 
 
+SKIPPED = Entry(b"")
+"""With `skip_missing`, for a key that the store lacks. It is told by its identity."""
+
+
+def lacking(field: str | None) -> Flaw:
+    """None stands for the whole row."""
+    cause = "a key is not there" if field is None else f"a row has no field {field!r}"
+    return Flaw("missing", f"{cause}; if that is usual, give the stage a missing value")
+
+
 class RowReader:
     def __init__(self, stage: str, settings: FeatureSettings, default: object) -> None:
-        specs = self._specs = {name: TensorSpec(name, *each) for name, each in settings.fields.items()}
-        self._numbers = [
-            name for name, spec in specs.items() if (spec.datatype, spec.shape) == ("FP32", (-1,))
-        ]
-        self._others = [name for name in specs if name not in self._numbers]
-        self._slot = f"\n{stage}"  # no value can have this name
-        columns = {name: column for column, name in enumerate(self._numbers)}
-        self.values = [
-            Value(spec, self._slot, columns[name]) if name in columns else Value(spec, name)
-            for name, spec in specs.items()
-        ]
-        self._missing = rows_of(settings.missing, specs, "missing", whole=False)
-        self._default = None if default is None else rows_of(default, specs, "default")
+        layout = Layout(stage, settings, default)
+        specs = self._specs = layout.specs
+        self._numbers, self._others, self._slot = layout.numbers, layout.others, layout.slot
+        self.values, self._missing, self._default = layout.values, layout.missing, layout.default
         self._max_age_s = settings.max_age_ns / 1e9
         self.too_old = self.flawed(
             Flaw("old", f"a row is older than max_age, {format_age(settings.max_age_ns)}")
@@ -67,7 +67,9 @@ class RowReader:
         is_packed = isinstance(settings.store, RedisSettings) and settings.store.format == "vector"
         if is_packed and any(spec.datatype == "BYTES" for spec in specs.values()):
             raise SetupError("a packed vector holds only numbers, so none of its fields can be BYTES")
-        self._unknown = self._read_fields([None] * len(specs), math.inf, "a key is not there")
+        self._unknown = self._read_fields([None] * len(specs), math.inf, is_known=False)
+        if settings.skip_missing:
+            self._unknown = SKIPPED
 
     @property
     def has_default(self) -> bool:
@@ -97,13 +99,17 @@ class RowReader:
         return Entry(b"", flaw=flaw) if self._default is None else self._entry(self._default, math.inf, flaw)
 
     def slots(self, entries: Sequence[Entry]) -> Tensors:
-        slots = {}
+        slots: Tensors = {}
         if self._numbers:
             packed = entries[0].numbers if len(entries) == 1 else b"".join([each.numbers for each in entries])
             slots[self._slot] = np.ndarray((len(entries), len(self._numbers)), _FP32, packed)
         for index, name in enumerate(self._others):
-            slots[name] = np.concatenate([each.others[index] for each in entries])
+            slots[name] = np.concatenate([each.others[index] for each in entries] or [self._no_rows(name)])
         return slots
+
+    def _no_rows(self, name: str) -> Tensor:
+        spec = self._specs[name]
+        return np.empty((0, *spec.listed_shape[1:]), DTYPES[spec.datatype])
 
     def _read_vector(self, packed: bytes) -> Entry:
         if len(packed) != self._packed_size:
@@ -116,7 +122,7 @@ class RowReader:
             fields[name] = read_packed(packed[end : (end := end + size)], spec)
         return self._entry(fields, math.inf, None)
 
-    def _read_fields(self, row: Sequence[Any], fresh_until_s: float, why_absent: str = "") -> Entry:
+    def _read_fields(self, row: Sequence[Any], fresh_until_s: float, *, is_known: bool = True) -> Entry:
         fields: dict[str, Any] = {}
         flaw = None
         for (name, spec), value in zip(self._specs.items(), row, strict=True):
@@ -132,8 +138,7 @@ class RowReader:
             elif name in self._missing:
                 fields[name] = self._missing[name]
             else:
-                cause = why_absent or f"a row has no field {name!r}"
-                flaw = flaw or Flaw("missing", f"{cause}; if that is usual, give the stage a missing value")
+                flaw = flaw or lacking(name if is_known else None)
         if flaw is not None and self._default is None:
             return self.flawed(flaw)
         return self._entry((self._default or {}) | fields, fresh_until_s, flaw)

@@ -4,7 +4,6 @@ Rules:
 - A key matches text or a blob of the same bytes, or the whole number that it spells in plain decimal.
 - The result is one value, with a line of JSON for each row. `sqlite3` lets go of the GIL for every row and
   every column, and beside a busy loop it waits each time to get it back.
-- Names go in backticks: SQLite reads an unknown name in double quotes as a string.
 """
 
 import json
@@ -12,6 +11,7 @@ import re
 from collections.abc import Sequence
 
 from duetime.config.units import format_size
+from duetime.datafiles.sqlite import named
 from duetime.pipelines.features.store import MAX_ROW, Row, Unreadable
 
 _SEVERAL = Unreadable("several rows have this key; make the key column unique, or read a view that does")
@@ -21,10 +21,6 @@ _FAULTS = (None, _SEVERAL, _TOO_LARGE)  # by the number that a line starts with
 
 _is_whole = re.compile(rb"-?[0-9]{1,19}").fullmatch
 _decode = json.JSONDecoder(object_hook=lambda blob: bytes.fromhex(blob["hex"])).raw_decode
-
-
-def named(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
 
 
 def statement(table: str, key: str, columns: Sequence[str], places: int) -> str:

@@ -16,9 +16,10 @@ from difflib import get_close_matches
 from time import monotonic
 
 from duetime.config.pipeline_settings import SqliteSettings, ValueType
+from duetime.datafiles.sqlite import named
 from duetime.errors import SetupError, one_line
 from duetime.pipelines.features.batched import Down, Rejected
-from duetime.pipelines.features.sqlite_query import named, parameters, rows_of, statement
+from duetime.pipelines.features.sqlite_query import parameters, rows_of, statement
 from duetime.pipelines.features.store import Row
 
 MAX_BATCH_KEYS = 1024 if sqlite3.sqlite_version_info >= (3, 32) else 128  # older ones take 999 parameters

@@ -10,25 +10,26 @@ import logging
 import time
 from collections.abc import Callable, Hashable, Sequence
 
+import numpy as np
+
 from duetime.config.pipeline_settings import FeatureSettings
 from duetime.errors import Failed, Unavailable
+from duetime.pipelines.features.base import FeatureStep
 from duetime.pipelines.features.cache import Cache
-from duetime.pipelines.features.keys import Keys
-from duetime.pipelines.features.rows import Entry, Flaw, RowReader
+from duetime.pipelines.features.rows import SKIPPED, Entry, Flaw, RowReader
 from duetime.pipelines.features.store import Row, Store
-from duetime.pipelines.step import Value
-from duetime.request import Origin, Request
+from duetime.pipelines.step import Leg
+from duetime.request import Origin
 
 log = logging.getLogger(__name__)
 
 PATIENCE_NS = 5 * 10**9
-MAX_WARNINGS = 20
 
 
 class _Lookup:
     __slots__ = ("cached", "is_wanted", "keys", "request", "step")
 
-    def __init__(self, step: "Features", request: Request, keys: Sequence[Hashable]) -> None:
+    def __init__(self, step: "Features", request: Leg, keys: Sequence[Hashable]) -> None:
         self.step, self.request, self.keys, self.is_wanted = step, request, keys, True
         self.cached: list[Entry | None] | None = None  # for each row; the keys are of those with None
 
@@ -40,15 +41,15 @@ class _Lookup:
         if self.is_wanted:
             self.step.lost(self, problem)
 
-    def end(self) -> Request:
+    def end(self) -> Leg:
         request, self.is_wanted = self.request, False
         request.place = None
         del self.request  # a frozen store holds its lookups for a while
         return request
 
 
-class Features:
-    _keys: Keys
+class Features(FeatureStep):
+    store: Store
 
     def __init__(
         self,
@@ -59,25 +60,13 @@ class Features:
         clock_ns: Callable[[], int] = time.monotonic_ns,
         wall_clock_s: Callable[[], float] = time.time,
     ) -> None:
-        self.store, self.values = store, reader.values
-        self._title, self._settings, self._reader = title, settings, reader
+        super().__init__(title, settings, reader.values)
+        self.store, self._reader = store, reader
         self._clock_ns, self._wall_clock_s = clock_ns, wall_clock_s
         self._cache = Cache(settings.cache) if settings.cache else None
         self._reads_cache = bool(settings.cache and settings.cache.ttl_ns)
         self._unanswered = {reason: reader.flawed(Flaw(reason, "")) for reason in ("down", "overdue")}
-        self._warned: set[str] = set()
         self._problem: str | None = None
-
-    def bind(self, parts: Sequence[Value]) -> None:
-        self._keys = Keys(parts, self._settings.key_texts)
-
-    def doubt_key(self) -> None:
-        """With a `missing` value, a wrong key looks like nothing but new customers."""
-        *before_values, _ = texts = self._settings.key_texts or ("", "")
-        if not before_values:
-            log.warning("%s: the key is %r for every request; a value goes in braces", self._title, texts[0])
-        elif any(text.endswith("$") for text in before_values):
-            log.warning("%s: the $ is part of the key; a value needs only its braces", self._title)
 
     def tend(self) -> None:
         """Tell the log when the store goes, and when it comes back."""
@@ -87,7 +76,7 @@ class Features:
         elif before and not self._problem:
             log.info("%s: %s is back", self._title, self.store.title)
 
-    def submit(self, request: Request) -> None:
+    def submit(self, request: Leg) -> None:
         keys = self._keys(request.inputs, request.rows)
         lookup = request.place = _Lookup(self, request, keys)
         if self._cache is not None and self._reads_cache:
@@ -99,11 +88,11 @@ class Features:
         else:
             self._conclude(lookup, [])
 
-    def cancel(self, request: Request) -> None:
+    def cancel(self, request: Leg) -> None:
         if isinstance(request.place, _Lookup):
             request.place.end()
 
-    def time_out(self, request: Request) -> None:
+    def time_out(self, request: Leg) -> None:
         if isinstance(lookup := request.place, _Lookup):
             if not self._make_do(lookup, "overdue"):
                 lookup.end()
@@ -149,17 +138,29 @@ class Features:
         return True
 
     def _conclude_flawed(self, lookup: _Lookup, entries: list[Entry], flaw: Flaw) -> None:
-        if flaw.reason != "missing" and flaw.cause not in self._warned and len(self._warned) < MAX_WARNINGS:
-            self._warned.add(flaw.cause)
-            log.warning("%s: in %s, %s (this is logged once)", self._title, self.store.title, flaw.cause)
-        if self._reader.has_default and lookup.request.terms().may_degrade:
-            lookup.request.origin = Origin("default", flaw.reason, degraded=True)
-            self._conclude(lookup, entries)
+        request, has_default = lookup.request, self._reader.has_default
+        is_outage = all(entry.flaw is not None and entry.flaw.reason == "down" for entry in entries)
+        is_outage &= len(entries) == request.rows
+        try:
+            request.origin = self._degraded(request, flaw, has_default=has_default, is_outage=is_outage)
+        except Failed as error:
+            lookup.end().fail(error)
         else:
-            lookup.end().fail(Failed(f"in {self.store.title}, {flaw.cause}"))
+            self._conclude(lookup, entries)
 
     def _conclude(self, lookup: _Lookup, entries: list[Entry]) -> None:
         if lookup.cached is not None:
             fetched = iter(entries)
             entries = [entry or next(fetched) for entry in lookup.cached]
+        if self._may_leave_out:
+            entries = self._kept(lookup.request, entries)
         lookup.end().answer(self._reader.slots(entries), 0, 0)
+
+    def _kept(self, request: Leg, entries: list[Entry]) -> list[Entry]:
+        has_default = self._reader.has_default
+        kept = [
+            row for row, each in enumerate(entries) if each is not SKIPPED and (has_default or not each.flaw)
+        ]
+        if len(kept) < len(entries):
+            request.kept = np.array(kept, np.intp)
+        return [entries[row] for row in kept]

@@ -43,7 +43,7 @@ class Lookup(Protocol):
     def lost(self, problem: str) -> None: ...
 
 
-class Store(Protocol):
+class Source(Protocol):
     title: str
     """For people, such as `Redis at 127.0.0.1:6379`. It holds no secret."""
 
@@ -58,10 +58,12 @@ class Store(Protocol):
         to it, as to the others, that is an outage.
         """
 
+    def close(self) -> None: ...
+
+
+class Store(Source, Protocol):
     def fetch(self, lookup: Lookup) -> None:
         """Those of one pass of the loop are sent together. A store that is down loses it at once."""
 
     def overdue(self, lookup: Lookup) -> None:
         """It has run out of time, and is no longer wanted."""
-
-    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""The one reader of the data files that users hand over."""

@@ -1,0 +1,49 @@
+"""Numbers as people write them.
+
+`1,234` is a thousand and more in one country, and a little over one in the next. It is read only if the rest
+of the file shows which mark is the decimal one. A point needs no such proof, unless cells end in semicolons.
+"""
+
+import re
+from collections.abc import Sequence
+
+from duetime.datafiles.batch import BadFile
+
+ABSENT = frozenset(("", "na", "n/a", "#n/a", "#na", "<na>", "null", "none", "nil", "\\n", "-", "?", "."))
+
+_DOUBTFUL = {mark: re.compile(rf"\0[+-]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}(?=\0)") for mark in ".,"}
+
+
+class Numbers:
+    """One for each file."""
+
+    def __init__(self) -> None:
+        self._proved: set[str] = set()
+        self._doubts: dict[str, tuple[int, str]] = {}
+
+    def plain(self, cells: Sequence[str], places: Sequence[int], column: str) -> Sequence[str]:
+        """As Python reads them. One with a thousands separator as well as a decimal mark stays unreadable."""
+        joined = "\0".join(["", *cells, ""])
+        if joined.count("\0") != len(cells) + 1:
+            return cells  # one of them is no number, whatever its marks
+        for mark, doubtful in _DOUBTFUL.items():
+            if mark not in joined:
+                continue
+            if mark not in self._proved and joined.count(mark) > len(doubtful.findall(joined)):
+                self._proved.add(mark)
+            if mark not in self._doubts and (match := doubtful.search(joined)):
+                self._doubts[mark] = places[joined.count("\0", 0, match.start())], column
+        if "," in joined or "\N{MINUS SIGN}" in joined:
+            return joined.replace(",", ".").replace("\N{MINUS SIGN}", "-").split("\0")[1:-1]
+        return cells
+
+    def check(self, unit: str, *, presume_point: bool) -> None:
+        """Once every cell has been seen."""
+        proved = self._proved or ({"."} if presume_point else set())
+        for mark, (place, column) in self._doubts.items():
+            if proved != {mark}:
+                raise BadFile(
+                    f"{unit} {place}: in column {column!r}, a number like 1{mark}234 may have a decimal mark "
+                    "or a thousands separator; save with decimal points, no thousands separators, and commas "
+                    "between cells"
+                )

@@ -1,0 +1,83 @@
+"""CSV and its kin. The header is the first line that, split at some separator, has the wanted columns."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from duetime.datafiles.batch import BATCH_CHARACTERS, BATCH_ROWS, BadFile, Batch, folded, positions
+from duetime.datafiles.text import MAX_LINE
+
+SEPARATORS = ",;\t|"
+MAX_HEADER_LINE = 50
+
+
+class Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+
+
+def find_header(lines: Iterator[str], wanted: Sequence[str]) -> Header:
+    """It takes the lines up to the header. If none has every column, the nearest is the header."""
+    csv.field_size_limit(MAX_LINE)
+    sought, separators = set(map(folded, wanted)), SEPARATORS
+    nearest, most = None, 0
+    for number, line in enumerate(islice(lines, MAX_HEADER_LINE), 1):
+        if (hint := line.rstrip("\n").strip('"')).lower().startswith("sep=") and len(hint) == 5:
+            separators = hint[4]
+        splits = [_split(line.replace("\0", ""), number, separator) for separator in separators]
+        for header in sorted(splits, key=lambda each: -len(each.names)):
+            found = len(sought.intersection(map(folded, header.names)))
+            if found == len(sought):
+                return header
+            if found > most:
+                nearest, most = header, found
+    if nearest is None:
+        raise BadFile(f"no line at its top names the column {wanted[0]!r}; give it a header, or check path")
+    return nearest
+
+
+def batches(lines: Iterator[str], header: Header, wanted: Sequence[str]) -> Iterator[Batch]:
+    picked, width = positions(wanted, header.names), len(header.names)
+    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
+    rows: list[list[str]] = []
+    places: list[int] = []
+    line, characters = header.line + 1, 0
+    try:
+        for row in reader:
+            if text := "".join(row).strip():
+                if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
+                    raise _ragged(line, len(row), width)
+                rows.append(row)
+                places.append(line)
+                characters += len(text)
+            if len(rows) == BATCH_ROWS or characters > BATCH_CHARACTERS:
+                yield _batch(places, rows, picked)
+                rows, places, characters = [], [], 0
+            line = header.line + reader.line_num + 1
+    except csv.Error as error:
+        raise BadFile(
+            f'line {line} is not valid CSV ({error}); check its quotes, and write " as ""'
+        ) from None
+    if rows:
+        yield _batch(places, rows, picked)
+
+
+def _split(line: str, number: int, separator: str) -> Header:
+    names = [name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    while names and not names[-1]:
+        names.pop()
+    return Header(number, separator, names)
+
+
+def _batch(places: list[int], rows: list[list[str]], picked: list[int]) -> Batch:
+    columns = list(zip(*rows, strict=False))
+    return Batch(places, [list(map(str.strip, columns[index])) for index in picked])
+
+
+def _ragged(line: int, cells: int, width: int) -> BadFile:
+    advice = "complete it, or take it out" if cells < width else "quote a cell that holds the separator"
+    return BadFile(
+        f"line {line} has {cells} cell{'s' * (cells != 1)}, where the header has {width}; {advice}"
+    )

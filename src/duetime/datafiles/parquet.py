@@ -1,0 +1,32 @@
+"""Parquet, through pyarrow."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from duetime.datafiles.batch import BATCH_ROWS, BadFile, Batch, positions
+from duetime.errors import one_line
+
+
+def batches(file: BinaryIO, wanted: Sequence[str]) -> Iterator[Batch]:
+    try:
+        parquet = pq.ParquetFile(file)
+        names = parquet.schema_arrow.names
+        picked, first = [names[at] for at in positions(wanted, names)], 1
+        for batch in parquet.iter_batches(BATCH_ROWS, columns=list(dict.fromkeys(picked)), use_threads=False):
+            if batch.num_rows:
+                yield Batch(range(first, first + batch.num_rows), [_cells(batch[name]) for name in picked])
+            first += batch.num_rows
+    except (pa.ArrowException, OSError) as error:
+        raise BadFile(f"its Parquet data is cut short or damaged ({one_line(error, 200)})") from None
+
+
+def _cells(column: Any) -> Any:
+    if pa.types.is_timestamp(column.type):  # as text in UTC: Python's own times have no nanoseconds
+        column = column.cast(pa.timestamp("us"), safe=False)
+    if pa.types.is_temporal(column.type) or pa.types.is_decimal(column.type):
+        column = column.cast(pa.string())
+    is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    return column.to_numpy() if is_number and not column.null_count else column.to_pylist()
