@@ -4,14 +4,14 @@ PORT ?= 8000
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run fraud camera test foreign check bench constraints
+.PHONY: run fraud ranking camera test foreign check bench constraints
 
 # Train the example model and serve it.
 run: build/iris.onnx .venv/has-example
 	exec $(BIN)/duetime serve $< --deadline 20ms --port $(PORT)
 
 # The example pipelines. With REDIS=redis://HOST:PORT, fraud keeps its features there and not in SQLite.
-fraud camera: .venv/has-example
+fraud ranking camera: .venv/has-example
 	$(BIN)/python examples/$@/prepare.py build/$@ $(if $(and $(REDIS),$(filter fraud,$@)),--redis '$(REDIS)')
 	exec $(BIN)/duetime serve --config build/$@/duetime.toml --port $(PORT)
 

@@ -17,6 +17,7 @@ from benchmarks.baseline import WITHOUT_METRICS, baseline
 from benchmarks.cold_start import cold_start
 from benchmarks.cycles import cycles
 from benchmarks.deadlines import overload, poisson
+from benchmarks.detector_stages import detector_stages
 from benchmarks.errors import BenchmarkError
 from benchmarks.footprint import footprint
 from benchmarks.grpc_load import require_h2load
@@ -25,7 +26,7 @@ from benchmarks.load import build_generator
 from benchmarks.measure import Options, Result
 from benchmarks.minilm import fetch_minilm
 from benchmarks.neighbour import neighbour
-from benchmarks.peers.install import install_fastapi, install_peers
+from benchmarks.peers.install import install_fastapi, install_peers, install_tree_peers
 from benchmarks.pipelines.credit import read_clients
 from benchmarks.pipelines.freeze import freeze
 from benchmarks.pipelines.overload import overload as pipeline_overload
@@ -34,6 +35,7 @@ from benchmarks.pipelines.rig import on_rig
 from benchmarks.pipelines.steady import steady
 from benchmarks.pipelines.store import find_redis
 from benchmarks.race import race
+from benchmarks.ranking.steady import ranking
 from benchmarks.reload import reload
 from benchmarks.routing.centre_loss import centre_loss
 from benchmarks.routing.edge_calm import edge_calm
@@ -42,6 +44,7 @@ from benchmarks.routing.gateway import gateway
 from benchmarks.routing.hop import hop
 from benchmarks.routing.nginx import find_nginx
 from benchmarks.routing.trace import read_trace
+from benchmarks.trees.race import race as trees_race
 from benchmarks.workers import workers
 
 RACES = {"race-fraud": partial(race, "fraud"), "race-mlp": partial(race, "mlp")}
@@ -69,6 +72,9 @@ MEASURES: dict[str, Callable[[Options], Result]] = {
     "gateway": gateway,
     "hop": hop,
     **{name: partial(on_rig, name, measure) for name, measure in PIPELINES.items()},
+    "trees-race": trees_race,
+    "ranking": ranking,
+    "detector-stages": detector_stages,
 }
 NEED_PEERS = {*RACES, "grpc"}
 NEED_FASTAPI = {"pipeline-race", "pipeline-freeze"}
@@ -80,7 +86,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=MEASURES, default=list(MEASURES), metavar="MEASURE", help="%(choices)s")
-    add("--no-peers", action="store_true", help="leave mosec, Triton and FastAPI out")
+    add("--no-peers", action="store_true", help="leave mosec, Triton, MLServer and FastAPI out")
     add("--seconds", type=float, default=0.5, metavar="N", help="of one run; others scale (default 0.5)")
     add("--rounds", type=int, default=21, metavar="N", help="repeats; fewer if long (default 21)")
     add("--baseline", default=WITHOUT_METRICS, metavar="REVISION", help="to race (default %(default)s)")
@@ -98,7 +104,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    peers = not arguments.no_peers and not (NEED_PEERS | NEED_FASTAPI).isdisjoint(arguments.only)
+    peers = not arguments.no_peers and not (NEED_PEERS | NEED_FASTAPI | {"trees-race"}).isdisjoint(
+        arguments.only
+    )
     if not arguments.in_namespace:
         if "grpc" in arguments.only:
             require_h2load()
@@ -111,6 +119,10 @@ def main() -> int:
             read_clients(Path(arguments.credit))
             if peers and NEED_FASTAPI.intersection(arguments.only):
                 install_fastapi()
+        if "ranking" in arguments.only:
+            find_redis()
+        if peers and "trees-race" in arguments.only:
+            install_tree_peers()
         build_generator()
         if NEED_MINILM.intersection(arguments.only):
             fetch_minilm()

@@ -1,4 +1,4 @@
-"""A real `redis-server` on the harness's own core, with a hash for each card, and nothing saved to disk."""
+"""A real `redis-server` on the harness's own core, with a hash for each key, and nothing saved to disk."""
 
 import contextlib
 import os
@@ -6,9 +6,10 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import redis
 
 from benchmarks.errors import BenchmarkError
@@ -37,11 +38,16 @@ class Store:
 def find_redis() -> str:
     if path := shutil.which("redis-server"):
         return path
-    raise BenchmarkError("the pipeline measures need redis-server; install it, or leave --credit out")
+    raise BenchmarkError("the pipeline and ranking measures need redis-server; install it, or leave them out")
+
+
+def filled_store(clients: Clients) -> contextlib.AbstractContextManager[Store]:
+    keys = [KEY_PREFIX + card for card in clients.cards]
+    return store_of(keys, FEATURES, clients.features)
 
 
 @contextlib.contextmanager
-def filled_store(clients: Clients) -> Iterator[Store]:
+def store_of(keys: Sequence[str], names: Sequence[str], rows: np.ndarray) -> Iterator[Store]:
     port = unused_port()
     command = [find_redis(), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
     with scratch_folder() as scratch:
@@ -54,17 +60,17 @@ def filled_store(clients: Clients) -> Iterator[Store]:
                 if process.poll() is not None or time.monotonic() > give_up_s:
                     raise BenchmarkError(f"redis-server did not start\n{said}")
                 time.sleep(POLL_S)
-            _fill(port, clients)
+            _fill(port, keys, names, rows)
             yield Store(port, process.pid)
         finally:
             process.kill()
             process.wait()
 
 
-def _fill(port: int, clients: Clients) -> None:
+def _fill(port: int, keys: Sequence[str], names: Sequence[str], rows: np.ndarray) -> None:
     with redis.Redis("127.0.0.1", port, socket_timeout=START_TIMEOUT_S) as client:
         commands = client.pipeline(transaction=False)
-        for card, row in zip(clients.cards, clients.features.tolist(), strict=True):
-            fields = {name: f"{value:.9g}" for name, value in zip(FEATURES, row, strict=True)}
-            commands.hset(KEY_PREFIX + card, mapping=fields)
+        for key, row in zip(keys, rows.tolist(), strict=True):
+            fields = {name: f"{value:.9g}" for name, value in zip(names, row, strict=True)}
+            commands.hset(key, mapping=fields)
         commands.execute()

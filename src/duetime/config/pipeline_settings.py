@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from duetime.config.built_in_settings import BuiltInSettings
 from duetime.config.log_settings import LogSettings
+from duetime.config.table_settings import TableSettings
 
 VERSION = "1"  # of every pipeline
 
@@ -62,7 +63,7 @@ class CacheSettings:
 
 @dataclass(frozen=True)
 class FeatureSettings:
-    store: RedisSettings | SqliteSettings | FeastSettings
+    store: RedisSettings | SqliteSettings | FeastSettings | TableSettings
     key_values: tuple[str, ...]
     """The values that make up the key."""
     key_texts: tuple[str, ...] | None
@@ -72,6 +73,8 @@ class FeatureSettings:
     timestamp: str | None = None
     max_age_ns: int = 0
     cache: CacheSettings | None = None
+    skip_missing: bool = False
+    """A candidate whose key the store lacks is left out, at full quality."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,8 @@ class ModelCall:
     """The values for each of the model's inputs. One that is not listed takes the value of its own name."""
     outputs: dict[str, str] | None = None
     """For each value that the stage makes, an output, or a column such as `probabilities[1]`."""
+    min_rows: int = 0
+    """If set, it may score only the first rows, down to this many."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +121,17 @@ class StageSettings:
 
 
 @dataclass(frozen=True)
+class RankSettings:
+    by: str
+    k: int | str | None = None
+    """A number, or the value that has it. With None, every row is in the answer."""
+    order: Literal["highest", "lowest"] = "highest"
+    where: str | None = None
+    index: str | None = None
+    """The name of an output with each row's number in the request."""
+
+
+@dataclass(frozen=True)
 class PipelineSettings:
     name: str
     budget_ns: int
@@ -129,6 +145,8 @@ class PipelineSettings:
     local_only: bool = False
     max_queue: int = 4096
     max_rows: int = 1024
+    per_request: tuple[str, ...] = ()
+    rank: RankSettings | None = None
     log: LogSettings | None = None
     secrets: tuple[str, ...] = ()
     """The environment variables that its stages' passwords were read from."""

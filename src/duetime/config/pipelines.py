@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from duetime.config import value_types, values
-from duetime.config.built_in_stages import BUILT_IN
+from duetime.config.built_in_stages import BUILT_IN, check_placement
 from duetime.config.decision_log import read_log
 from duetime.config.keys import DEFAULT_KEYS, Keys, read_table, require
 from duetime.config.pipeline_settings import (
     FunctionSettings,
     ModelCall,
     PipelineSettings,
+    RankSettings,
     StageSettings,
     Work,
     place_of,
@@ -38,9 +39,19 @@ _PIPELINE_KEYS: Keys = {
     "inputs": ("inputs", value_types.typed_names),
     "outputs": ("outputs", value_types.names),
     "stages": ("stages", values.as_given),
+    "per_request": ("per_request", value_types.names),
+    "rank": ("rank", values.as_given),
     "log": ("log", values.as_given),
     "max_rows": ("max_rows", values.whole(1, 2**16)),
     **{key: DEFAULT_KEYS[key] for key in ("priority", "local_only", "max_queue")},
+}
+_ROWS = values.whole(1, 2**16)
+_RANK_KEYS: Keys = {
+    "by": ("by", values.text),
+    "k": ("k", lambda value: values.text(value) if isinstance(value, str) else _ROWS(value)),
+    "order": ("order", values.one_of("highest", "lowest")),
+    "where": ("where", values.text),
+    "index": ("index", values.text),
 }
 _EVERY_STAGE: Keys = {
     "name": ("name", value_types.token),
@@ -59,6 +70,8 @@ _KINDS: dict[str, Keys] = {
         "version": ("version", values.version),
         "inputs": ("inputs", value_types.table(values.names, '{ input = ["amount", "spend_1d"] }')),
         "outputs": ("outputs", value_types.table(values.text, '{ risk = "probabilities[1]" }')),
+        "partial": ("partial", values.flag),
+        "min_rows": ("min_rows", _ROWS),
     },
     "check": _FUNCTION_KEYS,
     "python": {**_FUNCTION_KEYS, "outputs": ("outputs", value_types.typed_names)},
@@ -94,6 +107,7 @@ def _pipeline(name: str, table: object, defaults: dict[str, Any], locate: Locate
     fields = inherited | read_table(table, _PIPELINE_KEYS, where)
     require(fields, _PIPELINE_KEYS, ["deadline", "inputs", "outputs"], where)
     fields |= read_table(fields.pop("reserve", {}), _RESERVE_KEYS, f"{where} reserve")
+    _read_ranking(fields, where)
     tables = fields.pop("stages", None)
     if not (isinstance(tables, list) and 0 < len(tables) <= MAX_STAGES):
         raise SetupError(f"{where} needs 1 to {MAX_STAGES} stages, each as [[pipelines.{name}.stages]]")
@@ -106,10 +120,23 @@ def _pipeline(name: str, table: object, defaults: dict[str, Any], locate: Locate
             raise SetupError(f"{place_of(name, stage.name)}: {taken} has that name; choose another")
         if unknown := next((other for other in stage.after if other not in stages), None):
             raise SetupError(f"{place_of(name, stage.name)}: after: no stage before it is named {unknown!r}")
+        check_placement(stage.work, [each.work for each in stages.values()], place_of(name, stage.name))
         stages[stage.name] = stage
     if "log" in fields:
         fields["log"] = read_log(fields["log"], f"{where} log", locate, secrets)
     return PipelineSettings(name, stages=tuple(stages.values()), secrets=tuple(secrets), **fields)
+
+
+def _read_ranking(fields: dict[str, Any], where: str) -> None:
+    inputs, once = fields["inputs"], fields.get("per_request", ())
+    if unknown := next((name for name in once if name not in inputs), None):
+        raise SetupError(f"{where} per_request: {unknown!r} is not one of its inputs")
+    if len(once) == len(inputs):
+        raise SetupError(f"{where} per_request: it lists every input; leave out those of the candidates")
+    if "rank" in fields:
+        rank = read_table(fields["rank"], _RANK_KEYS, f"{where} rank")
+        require(rank, _RANK_KEYS, ["by"], f"{where} rank")
+        fields["rank"] = RankSettings(**rank)
 
 
 def _stage(pipeline: str, number: int, table: object, locate: Locate, secrets: list[str]) -> StageSettings:
@@ -143,10 +170,18 @@ def _stage(pipeline: str, number: int, table: object, locate: Locate, secrets: l
     elif kind in BUILT_IN:
         work = BUILT_IN[kind](fields[kind], f"{where}: {kind}", locate)
     elif kind == "model":
-        work = ModelCall(**fields)
+        work = _model_call(fields, where)
     else:
         work = _function(kind, fields, where, locate)
     return StageSettings(kind=kind, work=work, **common)
+
+
+def _model_call(fields: dict[str, Any], where: str) -> ModelCall:
+    if fields.pop("partial", False):
+        fields.setdefault("min_rows", 1)
+    elif "min_rows" in fields:
+        raise SetupError(f"{where}: min_rows needs partial = true")
+    return ModelCall(**fields)
 
 
 def _function(kind: str, fields: dict[str, Any], where: str, locate: Locate) -> FunctionSettings:

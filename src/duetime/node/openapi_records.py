@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from duetime.node.openapi_schemas import BINARY, MAX_SPELLED_VALUES, TEXT, Json, list_of, record, ref
+from duetime.protocol.candidate_records import CANDIDATES, has_candidates, is_once
 from duetime.protocol.records import DEGRADED
 from duetime.tensors import DTYPES, Signature, TensorSpec
 
@@ -17,11 +18,13 @@ def record_requests(signature: Signature) -> Json:
     """By media type."""
     specs = list(signature.inputs.values())
     inputs = {spec.name: _nested(_taken(spec.datatype), _row_shape(spec)) for spec in specs}
-    content = {"application/json": _one_or_many(record(inputs))}
+    content = {"application/json": _forms(signature, signature.inputs, inputs, {})}
     if [(spec.datatype, spec.listed_shape) for spec in specs] == [("BYTES", [-1])]:
         # It has no example: the one value may have to be an image.
         return content | {kind: {"schema": BINARY} for kind in ("image/jpeg", "image/png")}
     shapes = [[abs(length) for length in _row_shape(spec)] for spec in specs]
+    if has_candidates(signature):
+        shapes = [shape if is_once(spec) else [1, *shape] for spec, shape in zip(specs, shapes, strict=True)]
     if sum(map(math.prod, shapes)) <= MAX_SPELLED_VALUES:
         content["application/json"]["example"] = {
             spec.name: np.full(shape, _EXAMPLES[DTYPES[spec.datatype].kind]).tolist()
@@ -32,11 +35,19 @@ def record_requests(signature: Signature) -> Json:
 
 def record_answers(signature: Signature) -> Json:
     outputs = {name: _output(spec) for name, spec in signature.outputs.items()}
-    return {"application/json": _one_or_many(record(outputs, {DEGRADED: _DEGRADED}))}
+    return {"application/json": _forms(signature, signature.outputs, outputs, {DEGRADED: _DEGRADED})}
 
 
-def _one_or_many(one: Json) -> Json:
-    return {"schema": {"anyOf": [one, list_of(one, minItems=1)]}}
+def _forms(signature: Signature, specs: dict[str, TensorSpec], rows: Json, marks: Json) -> Json:
+    """`rows` has the schema of one row of each. Only an answer has `marks`, and may have no rows."""
+    limit = {} if marks else {"minItems": 1}
+    if not has_candidates(signature):
+        return {"schema": {"anyOf": [one := record(rows, marks), list_of(one, **limit)]}}
+    once = {name: row for name, row in rows.items() if is_once(specs[name])}
+    each = {name: row for name, row in rows.items() if name not in once}
+    as_lists = once | {name: list_of(row, **limit) for name, row in each.items()}
+    as_records = once | {CANDIDATES: list_of(record(each), **limit)}
+    return {"schema": {"anyOf": [record(as_lists, marks), record(as_records, marks)]}}
 
 
 def _output(spec: TensorSpec) -> Json:
@@ -46,7 +57,7 @@ def _output(spec: TensorSpec) -> Json:
 
 
 def _row_shape(spec: TensorSpec) -> list[int]:
-    return [] if spec.shape == (-1, 1) else spec.listed_shape[1:]
+    return [] if spec.shape in ((-1, 1), (1, 1)) else spec.listed_shape[1:]
 
 
 def _nested(schema: Json, axes: Sequence[int]) -> Json:

@@ -2,10 +2,12 @@
 
 import contextlib
 from collections.abc import Mapping
+from time import monotonic_ns
 from typing import Protocol
 
 from duetime.config.pipeline_settings import ModelCall
 from duetime.errors import Failed, NotFound, Refused, RequestError, Unavailable
+from duetime.pipelines.partial import offer
 from duetime.pipelines.step import Leg
 from duetime.request import Backlog, Taker
 from duetime.serving.refit import misfit
@@ -24,6 +26,7 @@ class ModelStep:
     def __init__(self, call: ModelCall, models: Models, signature: Signature) -> None:
         """`signature` has the tensors that the pipeline was wired for. A later version must have them too."""
         self._name, self._pinned, self._models, self._signature = call.model, call.version, models, signature
+        self._min_rows = call.min_rows
         self._fit: set[Target] = set()
         self._only: Target | None = None
 
@@ -47,7 +50,10 @@ class ModelStep:
 
     def submit(self, request: Leg) -> None:
         target = request.target = self._only or self._find(request.terms().headers)
-        target.model.submit(request)
+        if self._min_rows:
+            offer(request, target.model, self._min_rows, monotonic_ns)
+        else:
+            target.model.submit(request)
 
     def cancel(self, request: Leg) -> None:
         self.time_out(request)

@@ -28,10 +28,12 @@ class Pipeline:
     def __init__(self, circuit: Circuit, inputs: Iterable[TensorSpec], meter: Meter, loop: Loop) -> None:
         settings = circuit.settings
         self.name, self.budget_ns = settings.name, settings.budget_ns
-        self.signature = Signature(inputs, (value.spec for value in circuit.outputs))
+        self.signature = Signature(inputs, (value.listed for value in circuit.outputs))
         self._circuit, self._meter, self._clock_ns = circuit, meter, circuit.clock_ns
         circuit.on_end, circuit.hold = self._ended, self._hold
-        self._first, *self._others = self.signature.inputs
+        self._first, *self._others = (
+            name for name in self.signature.inputs if name not in settings.per_request
+        )
         self._models = [(each, each.step) for each in circuit.stages if isinstance(each.step, ModelStep)]
         self._needed = [(stage.index, step) for stage, step in self._models if stage.default is None]
         self._timed, self._patient = Tally(settings.max_queue), Tally(settings.max_queue)

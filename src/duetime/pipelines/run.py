@@ -8,7 +8,7 @@ Rules:
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,8 +18,10 @@ from duetime.config.units import format_duration
 from duetime.errors import Expired, Failed, Refused, RequestError, reworded
 from duetime.metrics.meter import outcome_of
 from duetime.pipelines.budgets import Budgets, Timetable, timing_entry
+from duetime.pipelines.candidates import Candidates
+from duetime.pipelines.ranking import Ranking, answer_of
 from duetime.pipelines.stage import Stage
-from duetime.pipelines.step import Leg, Value
+from duetime.pipelines.step import Leg, Trail, Value
 from duetime.request import Course, Origin, Request, Terms
 from duetime.routing.alarms import Alarms
 from duetime.routing.flight import LOOK_EVERY_NS
@@ -44,6 +46,12 @@ class Circuit:
     budgets: Budgets
     clock_ns: Callable[[], int]
     alarms: Alarms
+    values: Sequence[Value] = ()
+    once: Container[str] | None = None
+    """The slots of the whole request, if its rows are candidates."""
+    ranking: Ranking | None = None
+    on_trail: Callable[[Request, Trail], None] | None = None
+    """Once for each run, before the request has its outcome."""
     on_end: Callable[[Request, int], None] = lambda request, run_ns: None
     """Once for each run. `run_ns` is 0 unless it is answered."""
     on_refusal: Callable[[Request], None] = lambda request: None
@@ -55,8 +63,10 @@ class Circuit:
 class Run:
     __slots__ = (
         "_began_ns",
+        "_candidates",
         "_circuit",
         "_ended",
+        "_legs",
         "_live",
         "_origins",
         "_request",
@@ -74,6 +84,8 @@ class Run:
         if request.budget_ns:
             self._timetable = circuit.budgets.timetable(request.budget_ns)
         self._live: list[Leg] = []
+        self._legs: list[Leg] | None = None if circuit.on_trail is None else []
+        self._candidates = None if circuit.once is None else Candidates(request.rows, circuit.once)
         self._took_ns = [_NOT_BEGUN] * len(circuit.stages)
         self._ended = 0  # a bit for each stage
         self._origins: dict[int, Origin] | None = None  # of stages that were degraded or forwarded
@@ -100,29 +112,33 @@ class Run:
         stage = self._circuit.stages[leg.index]
         try:
             if stage.keep is not None:
-                outputs = stage.keep(outputs, self._request.rows)
+                outputs = stage.keep(outputs, self._rows_of(stage) if leg.kept is None else len(leg.kept))
             for tensor in outputs.values():
                 if tensor.nbytes > UNCOUNTED_BYTES:
                     self._circuit.hold(self._request, tensor.nbytes)
         except RequestError as error:
             self.failed(leg, error)
-        else:
-            self._go_on(leg, stage, outputs)
+            return
+        if stage.min_rows and leg.kept is not None:
+            told = f"{len(leg.kept)} of {self._rows_of(stage)} rows"
+            leg.origin = (leg.origin or Origin(""))._replace(place="partial", reason=told, degraded=True)
+        self._go_on(leg, stage, outputs)
 
     def failed(self, leg: Leg, error: RequestError) -> None:
         if leg not in self._live:
             return  # the scheduler had already dropped it when it was cancelled
-        stage = self._circuit.stages[leg.index]
+        stage, leg.error, leg.kept = self._circuit.stages[leg.index], error, None
         if isinstance(error, Refused):
             self._circuit.on_refusal(self._request)
         if stage.default is not None and error.code in AFTER_ERROR and self.terms().may_degrade:
             leg.origin = Origin("default", AFTER_ERROR[error.code], degraded=True)
-            rows = self._request.rows
+            rows = self._rows_of(stage)
             self._go_on(leg, stage, {slot: np.repeat(row, rows, 0) for slot, row in stage.default.items()})
             return
         self._live.remove(leg)
-        took_ns = self._took_ns[leg.index] = self._circuit.clock_ns() - leg.began_ns
-        stage.meter.ended(outcome_of(error), took_ns)
+        leg.took_ns = self._took_ns[leg.index] = self._circuit.clock_ns() - leg.began_ns
+        leg.is_done = True
+        stage.meter.ended(outcome_of(error), leg.took_ns)
         self._fail(reworded(error, f"{place_of(self._circuit.settings.name, stage.name)}: {error}"))
 
     def wake(self, now_ns: int) -> None:
@@ -137,6 +153,9 @@ class Run:
         for leg in self._live:
             self._wake_by(leg.until_ns, now_ns)
 
+    def _rows_of(self, stage: Stage) -> int:
+        return self._request.rows if self._candidates is None else self._candidates.rows_of(stage)
+
     def _wake_by(self, when_ns: int, now_ns: int) -> None:
         """Most runs end before their first stage's cut-off, and so set only one alarm."""
         if when_ns < self.wake_ns:
@@ -146,13 +165,17 @@ class Run:
         circuit, origin = self._circuit, leg.origin
         self._live.remove(leg)
         now_ns = circuit.clock_ns()
-        took_ns = self._took_ns[leg.index] = now_ns - leg.began_ns
+        took_ns = leg.took_ns = self._took_ns[leg.index] = now_ns - leg.began_ns
+        leg.is_done = True
         if origin is None or not (origin.degraded or origin.served_by):
             stage.meter.ended("full", took_ns)
         else:
             stage.meter.ended("degraded" if origin.degraded else "full", took_ns)
             self._origins = (self._origins or {}) | {leg.index: origin}
-        self._slots.update(slots)
+        if self._candidates is None:
+            self._slots.update(slots)
+        else:
+            self._slots = self._candidates.joined(self._slots, stage, slots, leg.kept)
         self._ended |= 1 << leg.index
         if self._ended.bit_count() == len(self._took_ns):
             self._answer(now_ns)
@@ -179,9 +202,17 @@ class Run:
         self._live.append(leg)
         if until_ns < self.wake_ns:
             self._wake_by(until_ns, now_ns)
+        if self._legs is not None:
+            self._legs.append(leg)
         try:
+            if self._candidates is not None:
+                leg.rows = self._candidates.rows_of(stage)
+                if not leg.rows:
+                    self._go_on(leg, stage, {})
+                    return
+                leg.inputs = self._candidates.inputs_for(stage, self._slots)
             if stage.gather is not None:
-                leg.inputs = stage.gather(self._slots)
+                leg.inputs = stage.gather(leg.inputs)
             stage.step.submit(leg)
         except RequestError as error:
             self.failed(leg, error)
@@ -196,10 +227,17 @@ class Run:
             name = circuit.settings.name
             self._fail(Expired(f"the deadline of {deadline} passed before pipeline {name!r} could answer"))
             return
-        outputs = {
-            spec.name: slots[slot] if column is None else slots[slot][:, column]
-            for spec, slot, column in circuit.outputs
-        }
+        if self._candidates is None:
+            outputs = {
+                spec.name: slots[slot] if column is None else slots[slot][:, column]
+                for spec, slot, column, _, _ in circuit.outputs
+            }
+        else:
+            try:
+                outputs = answer_of(circuit.outputs, slots, self._candidates, circuit.ranking)
+            except RequestError as error:
+                self._fail(error)
+                return
         request.course = self._course()
         self._end(run_ns := now_ns - self._began_ns or 1)
         request.answer(outputs, self._began_ns - request.arrival_ns, run_ns)
@@ -239,7 +277,8 @@ class Run:
             leg = self._live.pop()
             stage = self._circuit.stages[leg.index]
             stage.step.cancel(leg)
-            self._took_ns[leg.index] = self._circuit.clock_ns() - leg.began_ns
+            leg.took_ns = self._took_ns[leg.index] = self._circuit.clock_ns() - leg.began_ns
+            leg.is_done = False
             stage.meter.outcomes["cancelled"] += 1
 
     def _end(self, run_ns: int) -> None:
@@ -247,7 +286,10 @@ class Run:
             self._drop_legs()
         self._request.place, self.wake_ns, self._ended = None, NEVER, _OVER
         self._circuit.on_end(self._request, run_ns)
-        del self._request, self._slots, self._terms  # an alarm may hold this for a second more
+        if self._legs is not None and self._circuit.on_trail is not None:
+            rows = None if self._candidates is None else self._candidates.numbers
+            self._circuit.on_trail(self._request, Trail(self._slots, self._legs, rows))
+        del self._request, self._slots, self._terms, self._legs  # an alarm may hold this for a second more
 
 
 def _told(origin: Origin | None) -> str:

@@ -21,6 +21,12 @@ class Stage:
     """One row of each slot."""
     patience_ns: int = NEVER
     """What a request with no deadline allows it."""
+    once: bool = False
+    """It takes only values of the whole request, so it runs on one row."""
+    spread: tuple[str, ...] = ()
+    """Otherwise, the slots of that kind that it is given a copy of for each row."""
+    min_rows: int = 0
+    """If set, it may score only the first rows, down to this many."""
     index: int = 0
     needs: int = 0
     """A bit for each stage that it waits for."""

@@ -1,11 +1,12 @@
 """What does a stage's work, and the pipeline's values as it sees them."""
 
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from duetime.errors import RequestError
 from duetime.request import Request, Terms
 from duetime.serving.version import Target
-from duetime.tensors import Tensors, TensorSpec
+from duetime.tensors import Tensor, Tensors, TensorSpec
 
 
 class Value(NamedTuple):
@@ -19,6 +20,15 @@ class Value(NamedTuple):
     slot: str
     """The name of the tensor that holds it."""
     column: int | None = None
+    stage: int | None = None
+    """The one that makes it, unless it is an input."""
+    once: bool = False
+    """It has one row, however many candidates the request has."""
+
+    @property
+    def listed(self) -> TensorSpec:
+        """As callers see it."""
+        return replace(self.spec, shape=(1, *self.spec.listed_shape[1:])) if self.once else self.spec
 
 
 class Owner(Protocol):
@@ -32,13 +42,20 @@ class Owner(Protocol):
 class Leg(Request):
     """One stage of one request. It arrived when that did, and its deadline is the stage's cut-off."""
 
-    __slots__ = ("began_ns", "index", "owner", "target", "until_ns")
+    __slots__ = ("began_ns", "error", "index", "is_done", "kept", "owner", "target", "took_ns", "until_ns")
 
     began_ns: int
+    error: RequestError | None
+    """Why it failed, even if a default then stood in."""
     index: int
+    is_done: bool
+    """Once it has ended: whether it had its own outcome, and was not cut short by the request's."""
+    kept: Tensor | None
+    """A step that answers with only some of its rows sets this to their numbers, in order."""
     owner: Owner
     target: Target | None
     """The model that it was given to, which counts it like any other request."""
+    took_ns: int
     until_ns: int
 
     def __init__(
@@ -55,7 +72,7 @@ class Leg(Request):
         self.priority = whole.priority
         self.arrival_ns = arrival_ns = whole.arrival_ns
         self.budget_ns = whole.budget_ns and until_ns - arrival_ns
-        self.place = self.origin = self.course = self.target = None
+        self.place = self.origin = self.course = self.target = self.kept = self.error = None
 
     def terms(self) -> Terms:
         return self.owner.terms()
@@ -71,6 +88,15 @@ class Leg(Request):
         if self.target is not None:
             self.target.failed(error, self.began_ns)
         self.owner.failed(self, error)
+
+
+class Trail(NamedTuple):
+    """All that a request left behind it in a pipeline."""
+
+    slots: Tensors
+    legs: list[Leg]
+    rows: Tensor | None
+    """The numbers of the request's rows that the slots still hold, unless that is all of them."""
 
 
 class Step(Protocol):

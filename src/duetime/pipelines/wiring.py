@@ -1,6 +1,7 @@
 """Joins stages by the values that they make and take, and checks that those agree."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -18,14 +19,20 @@ from duetime.errors import RequestError, SetupError, Unavailable
 from duetime.pipelines.budgets import Budgets
 from duetime.pipelines.built_in.kinds import shaped_by
 from duetime.pipelines.defaults import rows_of
-from duetime.pipelines.features.step import PATIENCE_NS, Features
+from duetime.pipelines.features.base import FeatureStep
+from duetime.pipelines.features.step import PATIENCE_NS
 from duetime.pipelines.feeds import Feed, Picks
 from duetime.pipelines.model_step import BuiltInStep, Models, ModelStep
+from duetime.pipelines.ranking import Ranking, index_value
+from duetime.pipelines.run import Circuit
 from duetime.pipelines.stage import Stage
 from duetime.pipelines.step import Step, Value
+from duetime.protocol.candidate_records import CANDIDATES
+from duetime.protocol.features import as_stored
 from duetime.protocol.layout import listed, shortened
 from duetime.protocol.records import DEGRADED
 from duetime.request import PIPELINE, Answerer
+from duetime.routing.alarms import Alarms
 from duetime.tensors import Signature, Tensors, TensorSpec
 
 FUNCTION_PATIENCE_NS = 60 * 10**9
@@ -39,7 +46,7 @@ class Parts(Protocol):
     """What has been started for each stage, by its name."""
 
     @property
-    def features(self) -> Mapping[str, Features]: ...
+    def features(self) -> Mapping[str, FeatureStep]: ...
 
     @property
     def functions(self) -> Mapping[str, FunctionStep]: ...
@@ -49,14 +56,14 @@ class Parts(Protocol):
 
 class Wired(NamedTuple):
     inputs: list[TensorSpec]
-    stages: list[Stage]
-    outputs: list[Value]
-    budgets: Budgets
+    circuit: Circuit
 
 
-def wire(settings: PipelineSettings, parts: Parts, models: Models) -> Wired:
+def wire(
+    settings: PipelineSettings, parts: Parts, models: Models, clock_ns: Callable[[], int], alarms: Alarms
+) -> Wired:
     """Raises SetupError for a mistake, and a RequestError while a model's tensors cannot be known."""
-    return _Wiring(settings, parts, models).run()
+    return _Wiring(settings, parts, models).run(clock_ns, alarms)
 
 
 def _values_of(types: Mapping[str, ValueType]) -> list[Value]:
@@ -66,13 +73,16 @@ def _values_of(types: Mapping[str, ValueType]) -> list[Value]:
 class _Wiring:
     def __init__(self, settings: PipelineSettings, parts: Parts, models: Models) -> None:
         self._settings, self._parts, self._models = settings, parts, models
-        self._known = {value.spec.name: value for value in _values_of(settings.inputs)}
-        self._makers: dict[str, int] = {}
+        self._known = {
+            value.spec.name: value._replace(once=value.spec.name in settings.per_request)
+            for value in _values_of(settings.inputs)
+        }
+        self._taken: list[Value] = []  # by the stage in hand
         self._stages: list[Stage] = []
         self._needs: list[set[int]] = []
         self._bindings: list[Callable[[], None]] = []
 
-    def run(self) -> Wired:
+    def run(self, clock_ns: Callable[[], int], alarms: Alarms) -> Wired:
         settings = self._settings
         for each in settings.stages:
             self._needs.append({stage.index for stage in self._stages if stage.name in each.after})
@@ -81,18 +91,43 @@ class _Wiring:
             except (SetupError, RequestError) as error:
                 raise type(error)(f"{place_of(settings.name, each.name)}: {error}") from None
         budgets = Budgets(settings, self._needs)
-        try:
+        values = list(self._known.values())
+        with self._naming("rank"):
+            ranking = self._ranking()
+        with self._naming("outputs"):
             if DEGRADED in settings.outputs:
                 raise SetupError(f"a record says {DEGRADED!r} of itself, so give that value another name")
             outputs = [self._find(name) for name in settings.outputs]
-        except SetupError as error:
-            raise SetupError(f"pipeline {settings.name!r}, outputs: {error}") from None
+            if any(value.once and value.spec.name == CANDIDATES for value in outputs):
+                raise SetupError(
+                    f"a record lists its rows as {CANDIDATES!r}, so give that value another name"
+                )
         for bind in self._bindings:
             bind()
-        return Wired([self._known[name].spec for name in settings.inputs], self._stages, outputs, budgets)
+        circuit = Circuit(settings, self._stages, outputs, budgets, clock_ns, alarms, values, ranking=ranking)
+        if ranking or settings.per_request or any(stage.min_rows for stage in self._stages):
+            circuit.once = {value.slot for value in values if value.once}
+        return Wired([self._known[name].listed for name in settings.inputs], circuit)
+
+    @contextmanager
+    def _naming(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except SetupError as error:
+            raise SetupError(f"pipeline {self._settings.name!r}, {key}: {error}") from None
+
+    def _ranking(self) -> Ranking | None:
+        if (rank := self._settings.rank) is None:
+            return None
+        ranking = Ranking(rank, self._find)
+        if rank.index is not None:
+            self._make(index_value(rank.index))
+            if rank.index not in self._settings.outputs:
+                raise SetupError(f"index is {rank.index!r}, so list that in outputs")
+        return ranking
 
     def _add(self, settings: StageSettings) -> None:
-        work = settings.work
+        work, self._taken = settings.work, []
         if isinstance(work, FeatureSettings):
             stage, made = self._features(settings.name, work)
         elif isinstance(work, FunctionSettings):
@@ -112,12 +147,20 @@ class _Wiring:
         for index in self._needs[-1]:
             self._stages[index].followers.append(stage)
         self._stages.append(stage)
+        stage.once = self._takes_no_candidates()
+        if not stage.once:
+            stage.spread = tuple({value.slot: None for value in self._taken if value.once})
+        elif stage.min_rows:
+            raise SetupError("it takes only per_request values, so it has one row; leave partial out")
         for value in made:
-            self._make(value, stage.index)
+            self._make(value._replace(stage=stage.index, once=stage.once))
+
+    def _takes_no_candidates(self) -> bool:
+        return bool(self._settings.per_request) and all(value.once for value in self._taken)
 
     def _features(self, name: str, work: FeatureSettings) -> tuple[Stage, list[Value]]:
         features, parts = self._parts.features[name], [self._take(each) for each in work.key_values]
-        features.bind(parts)
+        features.bind(parts, may_leave_out=bool(self._settings.rank) and not self._takes_no_candidates())
         return Stage(name, features, patience_ns=PATIENCE_NS), features.values
 
     def _function(self, name: str, work: FunctionSettings) -> tuple[Stage, list[Value]]:
@@ -144,13 +187,13 @@ class _Wiring:
             )
         gather, picks = self._feeds(signature, call.inputs), Picks(signature.outputs, call.outputs)
         step = ModelStep(call, self._models, Signature(signature.inputs.values(), picks.used.values()))
-        return Stage(name, step, gather, picks), picks.values
+        return Stage(name, step, gather, picks, min_rows=call.min_rows), picks.values
 
     def _feeds(
         self, signature: Signature, chosen: Mapping[str, Sequence[str]]
     ) -> Callable[[Tensors], Tensors]:
         feeds = [
-            (name, Feed(spec, [self._take(each) for each in chosen.get(name, [name])]))
+            (name, Feed(spec, [self._take(each) for each in self._sources(spec, chosen.get(name))]))
             for name, spec in signature.inputs.items()
         ]
         if len(feeds) == 1:
@@ -158,10 +201,28 @@ class _Wiring:
             return lambda slots: {only: feed(slots)}
         return lambda slots: {name: feed(slots) for name, feed in feeds}
 
+    def _sources(self, spec: TensorSpec, chosen: Sequence[str] | None) -> Sequence[str]:
+        """The values for one input. A model that names its features takes the values of those names."""
+        spellings = {as_stored(name): name for name in self._known} | {name: name for name in self._known}
+        features = [spellings.get(column, column) for column in spec.columns]
+        if chosen is None:
+            return (
+                features
+                if features and spec.name not in self._known
+                else [spellings.get(spec.name, spec.name)]
+            )
+        for place, name in enumerate(chosen if len(chosen) == len(features) else ()):
+            if name in features and name != features[place]:
+                raise SetupError(
+                    f"inputs: {name!r} stands where the model takes {spec.columns[place]!r}; "
+                    "put them in its order, or leave inputs out"
+                )
+        return chosen
+
     def _take(self, name: str) -> Value:
-        value = self._find(name)
-        if name in self._makers:
-            self._needs[-1].add(self._makers[name])
+        self._taken.append(value := self._find(name))
+        if value.stage is not None:
+            self._needs[-1].add(value.stage)
         return value
 
     def _find(self, name: str) -> Value:
@@ -174,12 +235,9 @@ class _Wiring:
             )
         return self._known[name]
 
-    def _make(self, value: Value, index: int) -> None:
+    def _make(self, value: Value) -> None:
         if (name := value.spec.name) in self._known:
-            other = (
-                f"stage {self._stages[self._makers[name]].name!r} makes"
-                if name in self._makers
-                else "is an input"
-            )
+            maker = self._known[name].stage
+            other = "is an input" if maker is None else f"stage {self._stages[maker].name!r} makes"
             raise SetupError(f"it makes {name!r}, which {other} too; give one of them another name")
-        self._known[name], self._makers[name] = value, index
+        self._known[name] = value

@@ -166,15 +166,18 @@ class RecordEncoder(ResponseEncoder):
         columns = {}
         for name, spec in self._signature.outputs.items():
             tensor = tensors[name]
-            if spec.shape == (-1, 1):
+            if spec.shape in ((-1, 1), (1, 1)):
                 tensor = tensor[:, 0]
             if spec.datatype == "BYTES":
                 tensor = np.array(texts_of(name, tensor), object).reshape(tensor.shape)
             elif spelled and tensor.dtype.kind == "f":
                 tensor = np.array(spell_non_finite(tensor.ravel().tolist()), object).reshape(tensor.shape)
             columns[name] = tensor.tolist()
-        if envelope is _ONE:
-            return _encode({name: column[0] for name, column in columns.items()} | marks)
-        return _encode(
-            [dict(zip(columns, row, strict=True)) | marks for row in zip(*columns.values(), strict=True)]
-        )
+        return _encode(self._laid_out(envelope, columns, marks))
+
+    def _laid_out(
+        self, envelope: Envelope[Any], columns: dict[str, list[Any]], marks: dict[str, bool]
+    ) -> object:
+        if envelope is _ONE and all(columns.values()):  # a ranking may have left its one row out
+            return {name: column[0] for name, column in columns.items()} | marks
+        return [dict(zip(columns, row, strict=True)) | marks for row in zip(*columns.values(), strict=True)]
