@@ -10,6 +10,7 @@ import pytest
 import xgboost
 
 from duetime.errors import SetupError
+from duetime.runtimes import hugging_face
 from duetime.runtimes.trees import library, lightgbm_text, trial
 from duetime.runtimes.trees.facts import Unusable
 from duetime.runtimes.trees.files import library_of, tree_files
@@ -95,6 +96,19 @@ def test_a_file_that_cannot_be_served_is_explained_in_a_line(name, tmp_path):
 def test_damage_that_lightgbm_would_not_notice_in_time(text):
     with pytest.raises(Unusable, match="damaged"):
         lightgbm_text.read_model(text.encode())
+
+
+def test_a_file_that_crashes_the_library_ends_only_the_trial(tmp_path, monkeypatch):
+    (crash := tmp_path / "crash.py").write_text("import os; os.kill(os.getpid(), 9)")
+    monkeypatch.setattr(trial, "__file__", str(crash))
+    with pytest.raises(SetupError, match=r"damaged.*XGBoost ended with status -9"):
+        tried(tmp_path / "m.json", JSON)
+
+
+def test_a_file_may_come_from_hugging_face(tmp_path, monkeypatch):
+    (path := tmp_path / "risk.txt").write_text(TEXT)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: path)
+    assert hugging_face.download("hf://owner/repo/risk.txt") == path
 
 
 def test_a_file_over_the_limit(tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ import pytest
 import tritonclient.grpc as triton
 
 from duetime.errors import SetupError
+from duetime.protocol.feature_records import MAX_PLAIN_FEATURES, FeatureDecoder
 from duetime.runtimes.triton_config import read_triton_config
 from duetime.serving.refit import misfit
 from duetime.tensors import Signature, TensorSpec
@@ -219,6 +220,7 @@ def test_a_bad_request_names_its_fault(node, body, message):
 
 def test_it_is_described_batched_and_light(node, root):
     assert "features  amount, days_open, age, kind" in node.stdout
+    assert "categories in 'country', 'tier', 'mcc')" in node.stdout
     assert "not batched" not in node.stdout
     digests = {offer["name"]: offer["digest"] for offer in node.get("/offers").json["offers"]}
     assert digests["light"] == hashlib.sha256((root / "light.lgb").read_bytes()).hexdigest()
@@ -252,6 +254,15 @@ def test_a_gateway_takes_records_too(node):
         for model, body in (("light", ONE), ("extreme_labels", records(PAYMENTS[:30]))):
             wait_for(lambda model=model: gateway.get(f"/v2/models/{model}/ready").status == 200)
             assert risks(gateway, model, body) == risks(node, model, body)
+
+
+@pytest.mark.parametrize("names", [['say "a"', "input"], [f"n{i}" for i in range(MAX_PLAIN_FEATURES + 1)]])
+def test_any_names_and_any_number_of_them(names):
+    matrix = TensorSpec("input", "FP32", (-1, len(names)), columns=tuple(names))
+    decoder, row = FeatureDecoder(Signature([matrix], [], of_features=True)), list(range(len(names)))
+    tensors = {"inputs": [tensor(name, [value]) for name, value in zip(names, row, strict=True)]}
+    for body in (dict(zip(names, row, strict=True)), tensors, {"inputs": [tensor("input", [row])]}):
+        assert_same(decoder.decode(json.dumps(body).encode())[1]["input"], np.float32([row]))
 
 
 def test_a_model_with_its_features_in_another_order_cannot_stand_in():

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import msgspec
@@ -15,6 +16,7 @@ from duetime.protocol.records import _MANY, _ONE, RecordDecoder
 from duetime.tensors import DTYPES, Signature, Tensor, Tensors, TensorSpec
 
 NO_CATEGORY = "\0"  # the empty text may well be one
+MAX_PLAIN_FEATURES = 400  # msgspec searches all the fields for each key that is out of order
 
 _IN_RANGE = Annotated[float, msgspec.Meta(ge=-3.4e38, le=3.4e38)]
 _FIELDS: dict[str, Any] = {"FP32": _IN_RANGE | None, "FP64": float | None, "BYTES": str | None}
@@ -25,14 +27,7 @@ class FeatureDecoder(RecordDecoder):
         super().__init__(signature)
         self._table = Features(signature)
         self._columns = list(self._table.specs.values())
-        fields = [
-            (f"f{index}", _FIELDS[spec.datatype], msgspec.field(name=spec.name))
-            for index, spec in enumerate(self._columns)
-        ]
-        self._plainly = None
-        with contextlib.suppress(ValueError):  # a name that would need escaping
-            record: Any = msgspec.defstruct("Features", fields, gc=False)
-            self._plainly = msgspec.json.Decoder(record | list[record]).decode
+        self._plainly = _plain_reader(self._columns)
 
     def decode(self, body: bytes, json_length: int | None = None) -> tuple[Envelope[Any], Tensors]:
         if json_length is not None or (b'"inputs"' in body and b'"datatype"' in body):
@@ -77,6 +72,21 @@ class FeatureDecoder(RecordDecoder):
         return [_meant(values[spec.name], spec, where) for spec in self._columns]
 
 
+def _plain_reader(columns: list[TensorSpec]) -> Callable[[bytes], Any] | None:
+    """For the usual records, whose values need no conversion."""
+    if len(columns) > MAX_PLAIN_FEATURES:
+        return None
+    fields = [
+        (f"f{index}", _FIELDS[spec.datatype], msgspec.field(name=spec.name))
+        for index, spec in enumerate(columns)
+    ]
+    try:
+        record: Any = msgspec.defstruct("Features", fields, gc=False)
+    except ValueError:  # a name that would need escaping
+        return None
+    return msgspec.json.Decoder(record | list[record]).decode
+
+
 def _column(spec: TensorSpec, values: tuple[Any, ...]) -> Tensor:
     if spec.datatype == "BYTES":
         return np.array([NO_CATEGORY if each is None else each for each in values], object)
@@ -86,6 +96,8 @@ def _column(spec: TensorSpec, values: tuple[Any, ...]) -> Tensor:
 def _meant(value: object, spec: TensorSpec, where: str) -> float | str | None:
     """Business systems send a category as a number, and an amount as text."""
     is_label = spec.datatype == "BYTES"
+    if type(value) is float and not is_label:
+        return value
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
     with contextlib.suppress(ValueError, OverflowError):

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 
 import numpy as np
 
@@ -18,6 +19,7 @@ def are_features(specs: list[TensorSpec]) -> bool:
     return is_shaped and all(spec.datatype in ("FP32", "FP64", "BYTES") for spec in specs)
 
 
+@lru_cache(maxsize=16)  # it is asked for each tensor of a new shape
 def features_of(signature: Signature) -> dict[str, TensorSpec]:
     """Each feature that has a name, as an input of its own."""
     if not signature.of_features:
@@ -72,10 +74,11 @@ class Features:
         self.specs = features_of(signature)
         first = next(iter(signature.inputs.values()))
         self.matrix = None if first.shape == (-1,) else first
+        self._row_shape = tuple(first.listed_shape[1:])
 
     def inputs(self, tensors: Tensors) -> Tensors:
         if (matrix := self.matrix) is not None and (whole := tensors.get(matrix.name)) is not None:
-            if len(tensors) == 1 and matrix.accepts(whole.shape):
+            if len(tensors) == 1 and whole.shape[1:] == self._row_shape:
                 return {matrix.name: converted(whole, matrix.datatype)}
             if matrix.name not in self.specs or whole.shape[1:] not in ((), (1,)):
                 raise Invalid(

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from duetime.config.settings import ModelSettings
-from duetime.errors import Failed, SetupError, Unavailable, one_line
+from duetime.errors import Failed, SetupError, Unavailable, one_line, quoted
+from duetime.protocol.layout import shortened
 from duetime.runtimes import memory
 from duetime.runtimes.trees import fil as backend
 from duetime.runtimes.trees.facts import Facts
@@ -51,7 +52,8 @@ class TreeModel:
             facts.rounds, facts.missing = 0, "NaN"  # FIL knows of neither
             output, self._finish = _fil_output(facts, fil)
         self.signature = Signature(self._table.specs, [output], of_features=fil is None)
-        self.description = _description(library, facts)
+        labelled = [self._table.specs[column].name for column in facts.categories] if fil is None else []
+        self.description = _description(library, facts, labelled)
         self._output_name, self._no_scores = output.name, np.empty((0, facts.outputs), DTYPES[datatype])
         try:
             self._booster = BOOSTERS[library](content, facts, self.threads)
@@ -105,9 +107,10 @@ def _fil_output(facts: Facts, fil: backend.Fil) -> _Output:
     return TensorSpec(backend.OUTPUT, "FP32", (-1,) if fil.dims == () else (-1, width)), fil.output
 
 
-def _description(library: str, facts: Facts) -> str:
+def _description(library: str, facts: Facts, labelled: list[str]) -> str:
     size = "a linear model" if facts.is_linear else f"{facts.trees} tree{'s' * (facts.trees != 1)}"
     notes = [facts.objective, size]
     notes += [f"stopping at round {facts.rounds}, the best"] * bool(facts.rounds)
     notes += [f"with {facts.missing} as missing"] * (facts.missing.lower() != "nan")
-    return f"{TITLES[library]} ({', '.join(notes)}) on the CPU"
+    notes += [f"categories in {shortened(', '.join(map(quoted, labelled)))}"] * bool(labelled)
+    return f"{TITLES[library]} ({'; '.join(notes)}) on the CPU"

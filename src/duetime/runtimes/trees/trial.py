@@ -6,6 +6,7 @@ writes a line of facts, and then the very bytes that it loaded; or else a line o
 
 import os
 import re
+import resource
 import signal
 import subprocess
 import sys
@@ -104,5 +105,6 @@ def _report(library: str) -> None:
 
 if __name__ == "__main__":
     signal.alarm(LIMIT_S)  # it must end even if the node has gone
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.nice(10)  # the node may be serving on the same cores
     _report(sys.argv[1])

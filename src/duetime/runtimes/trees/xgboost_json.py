@@ -52,6 +52,11 @@ def _checked(node: dict[str, Any]) -> Any:
         return node
     width = int(node["tree_param"]["num_feature"])
     check_tree(node["left_children"], node["right_children"], node["split_indices"], width)
+    if "leaf_weights" in node:  # leaves that are vectors, each numbered in the place of its right child
+        leaves = len(node["leaf_weights"]) // int(node["tree_param"]["size_leaf_vector"])
+        children = zip(node["left_children"], node["right_children"], strict=True)
+        if not all(0 <= right < leaves for left, right in children if left == -1):
+            raise damaged("a tree's leaves do not match it")
     return width
 
 
