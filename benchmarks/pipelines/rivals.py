@@ -60,16 +60,16 @@ class Node:
     def configuration(self, workload: Workload) -> str:
         return CONFIGURATION.format(
             name=workload.name,
-            model=_toml(str(workload.model_path)),
+            model=toml(str(workload.model_path)),
             deadline_ms=DEADLINE_MS,
             features_ms=FEATURES_BUDGET_MS,
             redis_port=self.redis_port,
             key_prefix=KEY_PREFIX,
-            fields=_toml(list(self.default)),
+            fields=toml(list(self.default)),
             default=", ".join(f"{name} = {value}" for name, value in self.default.items()),
             input=INPUT,
-            columns=_toml(["amount", *self.default]),
-            check=_toml(f"{HERE / 'rules.py'}:within_limits"),
+            columns=toml(["amount", *self.default]),
+            check=toml(f"{HERE / 'rules.py'}:within_limits"),
         )
 
     def launch(self, workload: Workload, port: int, scratch: Path) -> Launch:
@@ -111,5 +111,5 @@ class FastApi:
         )
 
 
-def _toml(value: str | list[str]) -> str:
+def toml(value: str | list[str]) -> str:
     return json.dumps(value, ensure_ascii=False)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.decisions import record_of, replay
 from tests.support.node import serving, wait_for
 from tests.support.pipelines import pay, timing
 from tests.support.redis import free_port, redis_server
@@ -38,7 +39,9 @@ def example(request, tmp_path_factory):
     with ExitStack() as stack:
         flags = ["--redis", stack.enter_context(redis_server()).url] if request.param == "redis" else []
         payments = printed_payments(folder, *flags)
-        yield stack.enter_context(serving("--config", folder / "duetime.toml")), payments
+        node = stack.enter_context(serving("--config", folder / "duetime.toml"))
+        node.folder = folder
+        yield node, payments
 
 
 def test_the_printed_requests_do_what_they_say(example):
@@ -50,6 +53,19 @@ def test_the_printed_requests_do_what_they_say(example):
     assert new.json["risk"] < 0.05
     assert (blocked.status, blocked.json["reason"]) == (422, "over_daily_limit")
     assert list(timing(ordinary)) == ["features", "score", "safety"]
+
+
+def test_a_replay_of_the_log_shows_what_a_lower_limit_would_block(example):
+    node, payments = example
+    ids = [pay(node, **payment, deadline=GENEROUS).headers["X-Request-Id"] for payment in payments]
+    records = [record_of(node.folder / "decisions", each) for each in ids]
+    assert all(record["inputs"]["card"] == {"redacted": True} for record in records)
+    rules = node.folder / "rules.py"
+    rules.write_text(rules.read_text().replace("DAILY_LIMIT = 5000", "DAILY_LIMIT = 1500"))
+    done = replay(node.folder / "decisions", "--config", node.folder / "duetime.toml")
+    assert done.returncode == 1, done.stderr
+    assert [each for each in ids if f"{each}  " in done.stdout] == [ids[1]]
+    assert f"{ids[1]}  allowed -> blocked (over_daily_limit)" in done.stdout
 
 
 def test_the_rules_read_the_cards_features(example):

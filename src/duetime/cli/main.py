@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from duetime.cli.demo import demo
+from duetime.cli.replay import replay
 from duetime.cli.serve import serve
 from duetime.errors import SetupError
 from duetime.node.logs import set_up_logs
@@ -20,6 +21,7 @@ UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve)
+app.command()(replay)
 app.command()(demo)
 
 

@@ -16,7 +16,7 @@ from duetime.tensors import Tensor
 MAX_UNSORTED = 512  # answers
 OUTCOMES = ("on_time", "degraded", "late", "refused", "expired", "blocked", "invalid", "cancelled", "failed")
 STAGE_OUTCOMES = ("full", "degraded", "refused", "expired", "blocked", "invalid", "cancelled", "failed")
-LOG_RESULTS = ("written", "dropped")
+LOG_RESULTS = ("written", "dropped", "refused")
 SHADOW_RESULTS = ("agreed", "disagreed", "failed", "skipped")
 
 _TIME_BOUNDS_MS = (0.05, 0.1, 0.2, 0.5, 1, 2, 3, 5, 7.5, 10, 15, 20, 30, 50, 75, 100, 200, 500, 1e3, 3e3, 1e4)

@@ -8,8 +8,9 @@ from typing import Any
 from duetime.config.units import MAX_DURATION_NS, parse_deadline
 from duetime.errors import Failed, Invalid, RequestError
 from duetime.node.tracing import Trace
+from duetime.pipelines.decisions.format import new_id
 from duetime.protocol.between_nodes import VIA, read_via
-from duetime.protocol.infer_request import Envelope
+from duetime.protocol.infer_request import MAX_ID_LENGTH, Envelope
 from duetime.request import Request, Terms
 from duetime.serving.version import Target
 from duetime.tensors import Tensors
@@ -22,12 +23,21 @@ _NO = (b"false", b"no", b"0")
 class Call(Request):
     """A front end subclasses this, fills its slots, and calls `start`."""
 
-    __slots__ = ("envelope", "headers", "target", "trace")
+    __slots__ = ("_id", "envelope", "error", "headers", "target", "trace")
 
     envelope: Envelope[Any]
+    error: RequestError
+    """For a decision log, which then knows of a failure that the pipeline did not see."""
     headers: Mapping[bytes, bytes]
     target: Target
     trace: Trace | None
+
+    @property
+    def id(self) -> str:
+        """Only a decision log asks for it."""
+        if not hasattr(self, "_id"):
+            self._id: str = id_of(self.envelope.id, self.headers)
+        return self._id
 
     def start(self) -> None:
         if (parameters := self.envelope.parameters) is not None:
@@ -78,6 +88,8 @@ class Call(Request):
             )
 
     def fail(self, error: RequestError) -> None:
+        if self.target.is_logged:
+            self.error = error
         record_failure(self.target, self.trace, self.arrival_ns, error)
         self.reply_error(error)
 
@@ -95,6 +107,12 @@ def record_failure(target: Target, trace: Trace | None, arrival_ns: int, error: 
     # The message for bad input, or from a model, may quote the input, which does not belong in a trace.
     if trace is not None:
         trace.end(target.model.name, target.model.version, outcome, arrival_ns, error=error.code)
+
+
+def id_of(given: str | None, headers: Mapping[bytes, bytes]) -> str:
+    """The protocol's own, or else the header's, or else a new one."""
+    chosen = given or headers.get(b"x-request-id", b"").decode(errors="replace").strip()
+    return chosen[:MAX_ID_LENGTH] or new_id()
 
 
 def budget_of(configured_ns: int, headers: Mapping[bytes, bytes]) -> int:

@@ -7,9 +7,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from duetime.errors import Expired, Refused, RequestError
-from duetime.node.call import Call, budget_of, record_failure, tightened
+from duetime.node.call import Call, budget_of, id_of, record_failure, tightened
 from duetime.node.endpoints import Endpoints
-from duetime.node.origins import marks_of
+from duetime.node.origins import marks_of, shown_id
 from duetime.protocol.grpc_codec import (
     GrpcCodec,
     InferRequest,
@@ -72,7 +72,12 @@ class GrpcInfer:
             envelope, inputs = codec.decode_message(request)
         except RequestError as error:
             record_failure(target, trace, arrival_ns, error)
-            raise
+            if not target.is_logged:
+                raise
+            request_id = id_of(request.id, headers)
+            target.rejected(request_id, error, arrival_ns)
+            _fail_by_id(caller, error, request_id)
+            return
         if size >= 4096:
             size = max(size, sum(tensor.nbytes for tensor in inputs.values()))
         call = caller.work = _GrpcCall(inputs, size, arrival_ns, budget_ns, 0)
@@ -112,22 +117,38 @@ class _GrpcCall(Call):
         else:
             own_name = dict(self.trailers)["duetime-served-by"]
             (_, trailers, version, parameters), entries = marks_of(self, self.target, own_name)
+            if self.target.is_logged:
+                trailers += (("x-request-id", shown_id(self.id)),)
+                if isinstance(self.caller, _Turn):
+                    self.envelope.id = self.id
             answer = self.codec.encode(self.envelope, outputs, version, parameters)
             timing += entries
         self.caller.finish(answer, (("server-timing", timing), *trailers))
 
     def reply_error(self, error: RequestError) -> None:
-        self.caller.fail(error)
+        if self.target.is_logged:
+            _fail_by_id(self.caller, error, self.id)
+        else:
+            self.caller.fail(error)
 
     def cancel(self) -> None:
         """A client whose deadline passes just cancels. What it had told the node is up to 1% later."""
         deadline_ns = self.call_deadline_ns
         slack_ns = (deadline_ns - self.arrival_ns) // 100 + 3 * MILLISECOND_NS
         if deadline_ns and self.place is not None and monotonic_ns() >= deadline_ns - slack_ns:
+            self.error = _PASSED
             self.target.model.cancel(self)
             self.fail(_PASSED)
         else:
             super().cancel()
+
+
+def _fail_by_id(caller: "Rpc | _Turn", error: RequestError, request_id: str) -> None:
+    if isinstance(caller, _Turn):  # the replies of a stream have no metadata of their own
+        caller.request_id = request_id
+        caller.fail(error)
+    else:
+        caller.fail(error, (("x-request-id", shown_id(request_id)),))
 
 
 def _rounded(limit_ns: int) -> int:

@@ -1,10 +1,12 @@
 """The HTTP infer route of one version. This is the hot path: under overload it refuses without decoding."""
 
+import msgspec
+
 from duetime.errors import Invalid, RequestError, quoted
 from duetime.metrics.meter import outcome_of
-from duetime.node.call import Call, budget_of, record_failure
+from duetime.node.call import Call, budget_of, id_of, record_failure
 from duetime.node.endpoints import Endpoints
-from duetime.node.origins import marks_of
+from duetime.node.origins import marks_of, shown_id
 from duetime.protocol import compression
 from duetime.protocol.between_nodes import VIA, load_line
 from duetime.protocol.forms import codecs_for
@@ -16,6 +18,13 @@ from duetime.transport.known_heads import StillRefused
 
 _BINARY = b"Content-Type: application/octet-stream\r\nInference-Header-Content-Length: %d\r\n"
 _TIMING = b"%b%bServer-Timing: queue;dur=%d.%03d, run;dur=%d.%03d%b\r\n"
+
+
+class _Named(msgspec.Struct):
+    """All that is read of a body that was rejected. In a flat record, `id` would be an input."""
+
+    id: str
+    inputs: list[msgspec.Raw]
 
 
 class InferRoute:
@@ -46,7 +55,12 @@ class InferRoute:
             )
         except RequestError as error:
             record_failure(self.target, trace, exchange.arrival_ns, error)
-            raise
+            if not self.target.is_logged:
+                raise
+            request_id = id_of(_id_in(body), headers)
+            self.target.rejected(request_id, error, exchange.arrival_ns)
+            self.fail(exchange, error, JSON + _id_line(request_id))
+            return None
         size = len(body) if len(body) < 4096 else max(len(body), sum(t.nbytes for t in inputs.values()))
         call = exchange.work = _HttpCall(inputs, size, exchange.arrival_ns, budget_ns, 0)
         call.route, call.exchange, call.envelope = self, exchange, envelope
@@ -89,6 +103,8 @@ class _HttpCall(Call):
             (lines, _, version, parameters), entries = marks_of(self, self.target, route.served_by)
             body, json_length = route.encoder.encode(self.envelope, outputs, version, parameters)
             more = entries.encode()
+            if self.target.is_logged:
+                lines += _id_line(self.id)
         kind = JSON if json_length is None else _BINARY % json_length
         if VIA in exchange.headers:
             kind += route.for_nodes(origin.digest if origin and origin.place != LOCAL else self.target.digest)
@@ -101,8 +117,21 @@ class _HttpCall(Call):
         exchange.respond(200, body, _TIMING % timing)
 
     def reply_error(self, error: RequestError) -> None:
-        timing = b"Server-Timing: %b\r\n" % self.course.timing[2:].encode() if self.course else b""
-        self.route.fail(self.exchange, error, JSON + timing)
+        lines = b"Server-Timing: %b\r\n" % self.course.timing[2:].encode() if self.course else b""
+        if self.target.is_logged:
+            lines += _id_line(self.id)
+        self.route.fail(self.exchange, error, JSON + lines)
+
+
+def _id_line(request_id: str) -> bytes:
+    return b"X-Request-Id: %b\r\n" % shown_id(request_id).encode()
+
+
+def _id_in(body: bytes) -> str | None:
+    try:
+        return msgspec.json.decode(body, type=_Named).id
+    except (ValueError, RecursionError):
+        return None
 
 
 def _claims_urgency(body: bytes) -> bool:

@@ -2,7 +2,9 @@
 
 from functools import lru_cache
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
+from duetime.protocol.infer_request import MAX_ID_LENGTH
 from duetime.protocol.infer_response import AnswerParameters
 from duetime.request import Origin, Request
 from duetime.routing.choice import LOCAL
@@ -26,6 +28,12 @@ def marks_of(request: Request, target: Target, own_name: str) -> tuple[Marks, st
     assert origin is not None
     network = f", network;dur={origin.network_ns / 1e6:.3f}" if origin.served_by else ""
     return _marks(origin[:-1], target.model.version, target.digest, own_name), network  # all but that time
+
+
+def shown_id(request_id: str) -> str:
+    """As X-Request-Id gives it back. The caller chose it, so it may hold anything."""
+    is_plain = request_id.isascii() and request_id.isprintable() and request_id.strip() == request_id
+    return request_id if is_plain else quote(request_id, safe="")[:MAX_ID_LENGTH]
 
 
 @lru_cache(maxsize=1024)

@@ -3,14 +3,17 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from time import monotonic_ns
+from functools import partial
+from time import monotonic, monotonic_ns
 
 from duetime.config.pipeline_settings import VERSION, ModelCall, PipelineSettings
-from duetime.errors import NotFound, RequestError, SetupError
+from duetime.errors import NotFound, RequestError, SetupError, encodable
 from duetime.metrics.meter import Meter
 from duetime.metrics.report import Report, StoreReport
 from duetime.node.hardware import Hardware
 from duetime.node.switchboard import Switchboard
+from duetime.pipelines.decisions.logged import DecisionLog
+from duetime.pipelines.decisions.recorder import Author
 from duetime.pipelines.functions.nursery import Nursery
 from duetime.pipelines.model_step import ModelStep
 from duetime.pipelines.parts import Parts, Shared
@@ -18,16 +21,25 @@ from duetime.pipelines.pipeline import Pipeline
 from duetime.pipelines.run import Circuit
 from duetime.pipelines.turnstile import Loop
 from duetime.pipelines.wiring import wire
+from duetime.serving.background import in_thread
 from duetime.serving.outbox import outbox_of_this_loop
 from duetime.serving.routed import alarms_on_the_loop
 from duetime.serving.version import Target
+from duetime.tensors import TensorSpec
 
 log = logging.getLogger(__name__)
+
+LAST_WRITE_S = 5.0  # that a stop waits for the decision logs
 
 
 class PipelineShelf:
     def __init__(
-        self, pipelines: Sequence[PipelineSettings], board: Switchboard, hardware: Hardware, counts: Report
+        self,
+        pipelines: Sequence[PipelineSettings],
+        board: Switchboard,
+        hardware: Hardware,
+        counts: Report,
+        node: str,
     ) -> None:
         self._board, self._counts = board, counts
         self._shared = Shared(Nursery(), alarms_on_the_loop(), hardware.dispatcher_for_stage)
@@ -36,6 +48,11 @@ class PipelineShelf:
         )
         self._settings = {each.name: each for each in pipelines}
         self._parts = {each.name: Parts(each, self._shared) for each in pipelines}
+        self._logs = {
+            each.name: DecisionLog(each.log, Author(encodable(node), hardware.share.worker, each.name))
+            for each in pipelines
+            if each.log is not None
+        }
         self._circuits: dict[str, Circuit] = {}
         self._obstacles: dict[str, SetupError | RequestError] = {}
         self._is_open = self._has_started = False
@@ -46,6 +63,8 @@ class PipelineShelf:
     async def open(self, *, forgiving: bool) -> None:
         for parts in self._parts.values():
             await parts.open(forgiving=forgiving)
+        for each in self._logs.values():
+            await in_thread(partial(each.writer.open, forgiving=forgiving))
         self._is_open = True
         self._models_changed()
 
@@ -68,6 +87,12 @@ class PipelineShelf:
         for parts in self._parts.values():
             for features in parts.features.values():
                 features.tend()
+        for each in self._logs.values():
+            each.writer.tend()
+
+    def troubles(self) -> dict[str, str]:
+        found = {name: each for name, each in self._board.pipelines.items() if isinstance(each, Target)}
+        return {name: why for name, target in found.items() if (why := target.why_closed())}
 
     def stores(self) -> dict[tuple[str, str], StoreReport]:
         return {
@@ -77,9 +102,14 @@ class PipelineShelf:
         }
 
     def close(self) -> None:
+        for each in self._logs.values():
+            each.stop()
         for parts in self._parts.values():
             parts.close()
         self._shared.nursery.close()
+        give_up_s = monotonic() + LAST_WRITE_S
+        for each in self._logs.values():
+            each.writer.wait(max(give_up_s - monotonic(), 0))
 
     def _models_changed(self) -> None:
         for circuit in self._circuits.values():
@@ -93,7 +123,10 @@ class PipelineShelf:
     def _wire(self, name: str) -> bool:
         settings = self._settings[name]
         try:
-            inputs, stages, outputs, budgets = wire(settings, self._parts[name], self._board)
+            inputs, circuit = wire(
+                settings, self._parts[name], self._board, monotonic_ns, self._shared.alarms
+            )
+            target = self._target(inputs, circuit)
         except (SetupError, RequestError) as error:
             is_news = str(error) != str(self._obstacles.get(name))
             if self._has_started and is_news and isinstance(error, SetupError):
@@ -101,14 +134,19 @@ class PipelineShelf:
             self._obstacles[name], self._board.pipelines[name] = error, str(error)
             return False
         self._obstacles.pop(name, None)
-        meter = self._counts.meters[name, VERSION] = Meter()
-        for stage, told in zip(stages, settings.stages, strict=True):
+        meter = self._counts.meters[name, VERSION] = target.meter
+        for stage, told in zip(circuit.stages, settings.stages, strict=True):
             stage.meter.kind, stage.meter.budget_ns = told.kind, told.budget_ns
             meter.stages[stage.name] = stage.meter
-        circuit = Circuit(settings, stages, outputs, budgets, monotonic_ns, self._shared.alarms)
         self._circuits[name] = circuit
-        self._board.pipelines[name] = Target(Pipeline(circuit, inputs, meter, self._loop), meter, "")
+        self._board.pipelines[name] = target
         return True
+
+    def _target(self, inputs: Sequence[TensorSpec], circuit: Circuit) -> Target:
+        pipeline = Pipeline(circuit, inputs, meter := Meter(), self._loop)
+        if (decisions := self._logs.get(pipeline.name)) is None:
+            return Target(pipeline, meter, "")
+        return decisions.around(pipeline, circuit, meter, partial(self._board.catalog.identity, version=None))
 
 
 def _calls(settings: PipelineSettings) -> list[ModelCall]:

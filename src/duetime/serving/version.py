@@ -21,6 +21,9 @@ _DEMANDING = ("on_time", "degraded", "late", "refused", "expired")
 class Target:
     """What a request is addressed to: a local version, a route round one or with none, or a pipeline."""
 
+    is_logged = False
+    """Each outcome goes into a decision log, and each reply says under which id."""
+
     def __init__(self, model: Answerer, meter: Meter, digest: str, local: "Version | None" = None) -> None:
         self.model, self.meter, self.digest, self.local = model, meter, digest, local
 
@@ -47,6 +50,13 @@ class Target:
     def unanswered(self, outcome: str, since_ns: int) -> str:
         self.meter.unanswered(outcome, monotonic_ns() - since_ns)
         return outcome
+
+    def rejected(self, request_id: str, error: RequestError, arrival_ns: int) -> None:
+        """For the decision log: a request ended before it could be submitted."""
+
+    def why_closed(self) -> str | None:
+        """Why it takes no request, although its models may be ready."""
+        return None
 
 
 class Version(Target):

@@ -76,13 +76,13 @@ class Rpc:
             status = core.SendStatusFromServerOperation(trailers, 0, b"", 0)
             self._send([status] if message is None else [core.SendMessageOperation(message, 0), status], None)
 
-    def fail(self, error: RequestError) -> None:
+    def fail(self, error: RequestError, more: Metadata = ()) -> None:
         if not self.ended:
             self.ended, self.work = True, None
             details = error.args[0].encode(errors="replace")
             if len(details) > MAX_DETAILS:
                 details = details[:MAX_DETAILS].decode(errors="ignore").encode()
-            trailers: Metadata = (("duetime-code", error.code),)
+            trailers: Metadata = (("duetime-code", error.code), *more)
             if isinstance(error, Blocked) and error.reason:
                 trailers += (("duetime-reason", quote(error.reason, safe=" :/@")),)
             self._send([core.SendStatusFromServerOperation(trailers, _STATUS[error.code], details, 0)], None)

@@ -1,0 +1,34 @@
+"""What is kept out of a decision log."""
+
+import re
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+
+import numpy as np
+
+from duetime.errors import SetupError
+from duetime.protocol.layout import shortened
+from duetime.tensors import Tensor
+
+MIN_QUOTED = 4  # a shorter text is looked for only as a word of its own
+
+
+def check_names(redact: Iterable[str], known: Collection[str], where: str) -> None:
+    for name in redact:
+        if name not in known:
+            nearest = get_close_matches(name, known, n=1)
+            hint = f"there are {shortened(', '.join(map(repr, known)))}"
+            raise SetupError(
+                f"{where}: redact names {name!r}, which is not one of its values; "
+                + (f"did you mean {nearest[0]!r}?" if nearest else hint)
+            )
+
+
+def quotes(reason: str, secret: Tensor) -> bool:
+    """Whether a check's reason holds one of the texts, or the whole part of one of the numbers."""
+    if secret.dtype.kind == "O":
+        told = reason.encode()
+        words = {told, *re.findall(rb"[A-Za-z0-9]+", told)}
+        return any(each in (told if len(each) >= MIN_QUOTED else words) for each in secret.ravel().tolist())
+    sizes = np.abs(secret.astype(float))
+    return any((np.abs(sizes - float(digits)) < 1).any() for digits in re.findall(r"[0-9]+", reason))
