@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from duetime.config.cameras import read_cameras
 from duetime.config.key_files import read_keys
 from duetime.config.keys import (
     DEFAULT_KEYS,
@@ -32,12 +33,21 @@ else:
 
 KEY_VARIABLES = {"api_keys": "DUETIME_API_KEY", "admin_keys": "DUETIME_ADMIN_KEY"}
 
-_TABLES = ("server", "defaults", "models", "pipelines", "upstreams")
+_TABLES = ("server", "defaults", "models", "pipelines", "cameras", "upstreams")
 
 
 def load_settings(models: Sequence[str], config: Path | None, **flags: object) -> NodeSettings:
     """`flags` are named as the file's keys are. One that is None was not given."""
-    tables = known_keys(_read_toml(config), _TABLES, str(config)) if config else {}
+    return settings_of(read_tables(config) if config else {}, models, config, **flags)
+
+
+def read_tables(config: Path) -> dict[str, Any]:
+    return known_keys(_read_toml(config), _TABLES, str(config))
+
+
+def settings_of(
+    tables: dict[str, Any], models: Sequence[str], config: Path | None, **flags: object
+) -> NodeSettings:
     base = config.parent if config else Path()
     locate = partial(_expanded, base)
     server = read_table(tables.get("server", {}), SERVER_KEYS, f"{config}: [server]")
@@ -51,7 +61,8 @@ def load_settings(models: Sequence[str], config: Path | None, **flags: object) -
     remote = {each.name or "": each.layered({}, {}) for each in named if not each.location}
     network = Network(upstreams, _source("", defaults).layered({}, {}), remote)
     pipelines = read_pipelines(tables.get("pipelines", {}), defaults, config, locate)
-    return NodeSettings(_server(server), sources, network, pipelines)
+    cameras = read_cameras(tables.get("cameras", {}), pipelines, config, locate)
+    return NodeSettings(_server(server), sources, network, pipelines, cameras)
 
 
 def read_model_file(path: Path) -> dict[str, Any]:

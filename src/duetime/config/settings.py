@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from duetime.config.camera_settings import CameraSettings
 from duetime.config.pipeline_settings import PipelineSettings
 from duetime.errors import SetupError
 
@@ -146,3 +147,4 @@ class NodeSettings:
     sources: list[Source]
     network: Network
     pipelines: tuple[PipelineSettings, ...] = ()
+    cameras: tuple[CameraSettings, ...] = ()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate, chain
 
+from duetime.metrics.cameras import camera_metrics
 from duetime.metrics.load import workers_needed
 from duetime.metrics.meter import Histogram, Meter, StageMeter
 from duetime.metrics.report import UPSTREAM_RESULTS, Report, UpstreamReport, VersionKey
@@ -20,7 +21,8 @@ def render(report: Report, ready: Mapping[VersionKey, bool]) -> Iterator[str]:
         yield _head(name, kind, meaning)
         for labels, meter in meters:
             yield series(name, labels, meter)
-    for name, kind, meaning, values in chain(_of_the_node(report, ready), _of_upstreams(report)):
+    of_cameras = camera_metrics(report.cameras, report.camera_counts)
+    for name, kind, meaning, values in chain(_of_the_node(report, ready), _of_upstreams(report), of_cameras):
         yield _head(name, kind, meaning) + "".join(
             f"{name}{{{labels}}} {value}\n" if labels else f"{name} {value}\n"
             for labels, value in values.items()

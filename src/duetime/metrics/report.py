@@ -5,6 +5,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from duetime.metrics.cameras import CameraCounts, CameraReport
 from duetime.metrics.load import Load
 from duetime.metrics.meter import Meter
 
@@ -66,6 +67,8 @@ class Report:
     """By worker."""
     stores: dict[tuple[str, str], StoreReport] = field(default_factory=dict)
     """By pipeline and stage. One is down if any worker finds it so."""
+    cameras: dict[str, CameraReport] = field(default_factory=dict)
+    camera_counts: dict[str, CameraCounts] = field(default_factory=dict)
 
     def add_counts(self, other: "Report") -> None:
         for key, meter in other.meters.items():
@@ -73,12 +76,15 @@ class Report:
         self.strays += other.strays
         self.forwarded += other.forwarded
         self.restarts += other.restarts
+        for name, counts in other.camera_counts.items():
+            self.camera_counts.setdefault(name, CameraCounts()).add(counts)
 
     def add(self, other: "Report") -> None:
         self.add_counts(other)
         for key, count in other.queued.items():
             self.queued[key] = self.queued.get(key, 0) + count
         self.loads |= other.loads
+        self.cameras |= other.cameras
         self.stores = self.stores | other.stores | {key: v for key, v in self.stores.items() if v.problem}
         for name, view in other.upstreams.items():
             self.upstreams[name] = self.upstreams[name].joined(view) if name in self.upstreams else view

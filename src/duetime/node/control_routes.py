@@ -168,7 +168,9 @@ async def _offers(node: Endpoints, headers: Headers, body: bytes) -> Reply:
 
 @_route(b"GET", "/status")
 async def _status(node: Endpoints, headers: Headers, body: bytes) -> Reply:
-    return Reply(200, msgspec.json.encode(await status.snapshot(node)), JSON + b"Cache-Control: no-store\r\n")
+    watched = headers.get(b"duetime-pictures", b"").decode(errors="replace").split()
+    snapshot = await status.snapshot(node, watched)
+    return Reply(200, msgspec.json.encode(snapshot), JSON + b"Cache-Control: no-store\r\n")
 
 
 @_route(b"GET", "/", "open")

@@ -85,9 +85,8 @@ class Endpoints:
             elif found.model.ready:
                 entries.append(Entry(name, VERSION, "READY", share=1, budget_ns=found.model.budget_ns))
             else:
-                entries.append(
-                    Entry(name, VERSION, "UNAVAILABLE", _NO_MODEL, budget_ns=found.model.budget_ns)
-                )
+                why = found.why_closed() or _NO_MODEL
+                entries.append(Entry(name, VERSION, "UNAVAILABLE", why, budget_ns=found.model.budget_ns))
         known = {(entry.name, entry.version) for entry in entries}
         for target, _ in self.switchboard.gateways():
             model = target.model
@@ -134,7 +133,7 @@ class Endpoints:
             if self.draining_since_ns is not None:
                 return _DRAINING
             if name in self.switchboard.pipelines and not target.model.ready:
-                return f"pipeline {name!r} cannot answer, as {_NO_MODEL}"
+                return target.why_closed() or f"pipeline {name!r} cannot answer, as {_NO_MODEL}"
             if not target.model.ready:
                 return f"model {name!r} {'is restarting' if target.local else 'has no upstream in reach'}"
             return (

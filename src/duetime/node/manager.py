@@ -7,9 +7,10 @@ import asyncio
 import contextlib
 import itertools
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
+from duetime.cameras.glimpses import Glimpse
 from duetime.errors import Invalid, NotFound, SetupError, Unavailable, encodable, one_line, quoted
 from duetime.metrics.report import Report
 from duetime.node.logs import announce
@@ -112,6 +113,9 @@ class Manager:
 
     async def report(self) -> Report:
         return await self._host.report()
+
+    async def glimpses(self, cameras: Sequence[str]) -> dict[str, Glimpse]:
+        return await self._host.glimpses(cameras)
 
     def _known(self, name: str) -> ModelState:
         model = self._models.get(name)

@@ -14,6 +14,7 @@ from duetime.config.settings import NodeSettings, ServerSettings, UpstreamSettin
 from duetime.config.upstreams import KEY_VARIABLE
 from duetime.errors import SetupError, needs_extra
 from duetime.node.banner import describe_upstream, listening_on
+from duetime.node.camera_shelf import check_cameras
 from duetime.node.logs import announce
 from duetime.node.manager import Manager
 from duetime.node.tracing import check_tracing
@@ -34,7 +35,9 @@ def serve(settings: NodeSettings) -> None:
     server = settings.server
     upstreams = settings.network.upstreams
     secrets = [*KEY_VARIABLES.values(), KEY_VARIABLE, *(each.key_variable or "" for each in upstreams)]
-    for variable in (*secrets, *(name for each in settings.pipelines for name in each.secrets)):
+    secrets += [name for each in settings.pipelines for name in each.secrets]
+    secrets += [name for each in settings.cameras for name in each.secrets]
+    for variable in secrets:
         os.environ.pop(variable, None)  # models have no need of them
     if server.grpc_port is not None and find_spec("grpc") is None:
         raise needs_extra("gRPC", "grpc")
@@ -42,13 +45,21 @@ def serve(settings: NodeSettings) -> None:
     traces = check_tracing(server)
     for upstream in upstreams:
         _check_upstream(upstream)
+    check_cameras(settings)
     repository = Repository(settings.sources)
     _check_names(settings, repository)
     with listening(server) as (listeners, addresses):
         _warn_if_exposed(server, addresses)
         setups = [
             WorkerSetup(
-                server, settings.network, addresses, share, traces, repository.has_folders, settings.pipelines
+                server,
+                settings.network,
+                addresses,
+                share,
+                traces,
+                repository.has_folders,
+                settings.pipelines,
+                settings.cameras,
             )
             for share in divide_machine(server)
         ]

@@ -1,9 +1,11 @@
 """What passes between the manager, which holds desired state, and the workers, which do as they are told."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
+from duetime.cameras.glimpses import Glimpse
 from duetime.config.settings import ModelSettings, Traffic
 from duetime.metrics.report import Report
 from duetime.runtimes.sources import FoundModel
@@ -87,6 +89,8 @@ class Host(Protocol):
 
     async def report(self) -> Report: ...
 
+    async def glimpses(self, cameras: Sequence[str]) -> dict[str, Glimpse]: ...
+
 
 class Control(Protocol):
     """What a worker asks of the manager. Each answer is for the whole node."""
@@ -103,3 +107,5 @@ class Control(Protocol):
     async def troubles(self) -> Troubles: ...
 
     async def report(self) -> Report: ...
+
+    async def glimpses(self, cameras: Sequence[str]) -> dict[str, Glimpse]: ...

@@ -5,14 +5,18 @@ import contextlib
 import time
 from base64 import b64encode
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 from typing import Any
 from urllib.parse import unquote
 
+import msgspec
+
+from duetime.cameras.glimpses import Glimpse
 from duetime.errors import NotFound, RequestError
+from duetime.metrics.cameras import CameraCounts, CameraReport
 from duetime.metrics.load import workers_needed
 from duetime.metrics.meter import ROW_BOUNDS, TIME_BOUNDS_NS, Meter, StageMeter
 from duetime.metrics.report import UPSTREAM_RESULTS, Report, StoreReport
@@ -29,10 +33,11 @@ _SCRIPTS = (
     "cards.js",
     "routing.js",
     "pipelines.js",
+    "cameras.js",
     "view.js",
     "poll.js",
 )
-_STYLES = ("page.css", "pipelines.css")
+_STYLES = ("page.css", "pipelines.css", "cameras.css")
 _UNUSED = Meter()
 
 
@@ -40,7 +45,8 @@ _UNUSED = Meter()
 def page() -> tuple[bytes, bytes]:
     """Its body and its headers."""
     style, script = ("\n".join(map(_source, names)) for names in (_STYLES, _SCRIPTS))
-    body = _source("page.html").replace("</style>", f"{style}</style>")
+    body = _source("page.html").replace("<!-- cameras -->", _source("cameras.html"))
+    body = body.replace("</style>", f"{style}</style>")
     body = body.replace("</script>", f"{script}</script>")
     policy = (
         f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; connect-src 'self'; "
@@ -58,14 +64,18 @@ def page() -> tuple[bytes, bytes]:
     return body.encode(), "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode()
 
 
-async def snapshot(node: Endpoints) -> dict[str, Any]:
-    """Counts only grow, and a histogram has one more count than bounds. The page takes the differences."""
+async def snapshot(node: Endpoints, watched: Sequence[str] = ()) -> dict[str, Any]:
+    """Counts only grow, and a histogram has one more count than bounds. The page takes the differences.
+
+    `watched` names the cameras whose pictures are wanted.
+    """
     # Each step takes time for every model, so the event loop serves in between.
     not_ready_because = await node.not_ready_because()
     entries = await node.entries()
     await asyncio.sleep(0)
     report = await node.control.report()
     clock_s = time.monotonic()
+    glimpses = await node.control.glimpses(watched) if watched else {}
     await asyncio.sleep(0)
     versions = []
     for entry in [*entries, *_stand_ins(node, entries, report)]:
@@ -105,6 +115,25 @@ async def snapshot(node: Endpoints) -> dict[str, Any]:
             {"name": name, **vars(view), "results": {r: report.forwarded[name, r] for r in UPSTREAM_RESULTS}}
             for name, view in report.upstreams.items()
         ],
+        "cameras": [
+            _camera(name, view, report.camera_counts[name], glimpses.get(name))
+            for name, view in sorted(report.cameras.items())
+        ],
+    }
+
+
+def _camera(name: str, view: CameraReport, counts: CameraCounts, glimpse: Glimpse | None) -> dict[str, Any]:
+    return {
+        "name": name,
+        **view._asdict(),
+        "frames": counts.frames,
+        "verdicts": {reason or quality: count for (quality, reason), count in counts.verdicts.items()},
+        "reconnects": counts.reconnects,
+        "outlets": [
+            {"kind": kind, **outlet._asdict(), "results": counts.deliveries[kind]}
+            for kind, outlet in view.outlets.items()
+        ],
+        "glimpse": glimpse and glimpse._asdict() | {"verdict": msgspec.Raw(glimpse.verdict)},
     }
 
 

@@ -10,11 +10,14 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from duetime.cameras.glimpses import Glimpse
+from duetime.config.camera_settings import CameraSettings
 from duetime.config.pipeline_settings import PipelineSettings
 from duetime.config.settings import Network, ServerSettings
 from duetime.metrics.report import Report, VersionKey
 from duetime.node.access import Access
 from duetime.node.banner import Banner
+from duetime.node.camera_shelf import CameraShelf
 from duetime.node.catalog import Catalog
 from duetime.node.endpoints import Endpoints
 from duetime.node.hardware import Hardware, Share
@@ -45,6 +48,7 @@ class WorkerSetup:
     traces: bool
     has_folders: bool
     pipelines: tuple[PipelineSettings, ...] = ()
+    cameras: tuple[CameraSettings, ...] = ()
     is_replacement: bool = False
 
 
@@ -62,7 +66,10 @@ class Worker:
         self._banner = Banner(setup.settings, setup.addresses)
         self._shelf = Shelf(self._catalog, self._hardware, self._counts, self._banner, setup.settings.cache)
         self._switchboard = Switchboard(self._catalog, setup.network, self._counts, self._shelf.keys)
-        self._pipelines = PipelineShelf(setup.pipelines, self._switchboard, self._hardware, self._counts)
+        self._pipelines = PipelineShelf(
+            setup.pipelines, self._switchboard, self._hardware, self._counts, setup.settings.name
+        )
+        self._cameras = CameraShelf(setup.cameras, setup.pipelines, self._switchboard)
         self._tracer = Tracer(setup.settings) if setup.traces else None
         self._grpc: GrpcFront | None = None
         self._sampling = spawn(self._sample())
@@ -78,6 +85,8 @@ class Worker:
 
     async def open(self, listeners: Sequence[socket.socket] = ()) -> None:
         """gRPC waits for the models that the node already serves, as other workers can take its calls."""
+        settings = self._setup.settings
+        self._cameras.open(settings.name, self._setup.share.worker, settings.workers)
         for listener in listeners:
             await self.http.accept_from(listener)
         spawn(self._shelf.catch_up(self._endpoints.control.refresh, tried := asyncio.Event()))
@@ -88,13 +97,14 @@ class Worker:
         if addresses.grpc_port is not None:
             from duetime.node.grpc_routes import GrpcFront
 
-            front = GrpcFront(self._setup.settings, self._endpoints)
+            front = GrpcFront(settings, self._endpoints)
             await front.start(addresses.host, addresses.grpc_port)
             self._grpc = front
 
     async def settle(self) -> None:
         """A full collection of all that the libraries made would stall requests for tens of milliseconds."""
         self._pipelines.settle()
+        self._cameras.settle()
         gc.freeze()
         gc.set_threshold(50_000)
 
@@ -102,8 +112,8 @@ class Worker:
         return self._switchboard.mistakes()
 
     async def describe_pipelines(self) -> list[str]:
-        """Raises SetupError for a mistake in one."""
-        return [self._banner.describe_pipeline(circuit) for circuit in self._pipelines.started()]
+        """And their cameras. Raises SetupError for a mistake in one."""
+        return [*map(self._banner.describe_pipeline, self._pipelines.started()), *self._cameras.started()]
 
     async def load(self, order: Order) -> Receipt:
         return await self._shelf.load(order)
@@ -113,7 +123,8 @@ class Worker:
 
     async def troubles(self) -> Troubles:
         draining = self._endpoints.draining_since_ns is not None
-        return self._catalog.troubles() | ({"": "a worker is draining"} if draining else {})
+        troubles = self._catalog.troubles() | self._pipelines.troubles()
+        return troubles | ({"": "a worker is draining"} if draining else {})
 
     async def report(self) -> Report:
         report = self._gauges()
@@ -129,13 +140,18 @@ class Worker:
         report.strays, report.forwarded = self._counts.strays, self._counts.forwarded
         return report
 
+    async def glimpses(self, cameras: Sequence[str]) -> dict[str, Glimpse]:
+        return await self._cameras.glimpses(cameras)
+
     async def drain(self) -> None:
         self._endpoints.draining_since_ns = time.monotonic_ns()
         self._routes.forget()
-        await asyncio.gather(self.http.drain(), *([self._grpc.drain()] if self._grpc else []))
+        grpc = [self._grpc.drain()] if self._grpc else []
+        await asyncio.gather(self.http.drain(), self._cameras.drain(), *grpc)
 
     async def close(self) -> None:
         self._sampling.cancel()
+        self._cameras.close()
         self.http.close()
         if self._grpc is not None:
             await self._grpc.close()
@@ -152,6 +168,7 @@ class Worker:
             each.name: each.report() for each in self._switchboard.upstreams if not each.is_self
         }
         report.offered, report.stores = self._counts.offered, self._pipelines.stores()
+        self._cameras.add_to(report)
         for version in self._shelf.versions:
             key = (version.found.name, version.found.version)
             report.queued[key] = report.queued.get(key, 0) + version.queued

@@ -39,6 +39,7 @@ function show() {
   if (!latest) return;
   showNode(latest, timeline);
   showRouting(latest, timeline);
+  showCameras(latest);
   showPipelines(latest, timeline);
   showModels(latest, timeline);
 }
@@ -64,6 +65,7 @@ function lose(state, cause) {
 async function poll() {
   const bytes = String.fromCharCode(...new TextEncoder().encode(key ?? "")); // as a header must be given
   const headers = key ? { Authorization: `Bearer ${bytes}` } : {};
+  if (watchedCameras().length) headers["Duetime-Pictures"] = watchedCameras().join(" ");
   let response, body;
   try {
     const signal = AbortSignal.timeout(PATIENCE_MS);
@@ -96,7 +98,7 @@ byId("forget-key").addEventListener("click", () => {
   location.reload();
 });
 byId("filter").addEventListener("input", show);
-for (const id of ["pipelines", "models"]) {
+for (const id of ["cameras", "pipelines", "models"]) {
   byId(id).addEventListener("click", () => requestAnimationFrame(show)); // once a card has opened
 }
 window.addEventListener("resize", show);

@@ -6,10 +6,12 @@ import pickle
 import signal
 import socket
 import sys
+from collections.abc import Sequence
 from typing import NoReturn
 
 import uvloop
 
+from duetime.cameras.glimpses import Glimpse
 from duetime.metrics.report import Report
 from duetime.node.logs import set_up_logs
 from duetime.node.orders import Control, Entry, Troubles
@@ -71,3 +73,6 @@ class _Supervisor:
 
     async def report(self) -> Report:
         return await self._link.call(Control.report)
+
+    async def glimpses(self, cameras: Sequence[str]) -> dict[str, Glimpse]:
+        return await self._link.call(Control.glimpses, cameras)

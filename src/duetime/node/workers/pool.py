@@ -15,6 +15,7 @@ from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from duetime.cameras.glimpses import Glimpse
 from duetime.errors import SetupError
 from duetime.metrics.report import Report
 from duetime.node.orders import Arrangement, Control, Order, Receipt, Troubles
@@ -121,6 +122,14 @@ class Pool:
             total.add(report)
         return total
 
+    async def glimpses(self, cameras: Sequence[str]) -> dict[str, Glimpse]:
+        readers = [each for each in self._workers.values() if each.report.cameras.keys() & set(cameras)]
+        await _briefly(
+            calls := [each.link.call(Worker.glimpses, cameras) for each in readers if not each.is_slow]
+        )
+        answers = [call.result() for call in calls if call.done() and not call.exception()]
+        return {name: glimpse for answer in answers for name, glimpse in answer.items()}
+
     async def drain(self) -> None:
         self._stopping = True
         for worker in self._workers.values():
@@ -132,6 +141,7 @@ class Pool:
         self._door.close()
         if not self._stopping:  # a start that failed: let the workers tidy up
             await asyncio.wait([asyncio.create_task(self.drain())], timeout=CHECK_S)
+        await _briefly(self._keepers)  # a worker whose drain has timed out too still has its logs to write
         for worker in self._workers.values():
             worker.kill()
         await _briefly(self._keepers)
@@ -192,6 +202,7 @@ class Pool:
             del self._workers[worker.index]
         self._departed.add_counts(worker.report)
         self._departed.offered = worker.report.offered
+        self._departed.cameras |= {name: each.orphaned() for name, each in worker.report.cameras.items()}
         orders = (order for each in self._arrangements.values() for order in each.serving)
         self._departed.forget_oldest({(order.found.name, order.found.version) for order in orders})
 

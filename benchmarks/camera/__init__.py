@@ -1,0 +1,1 @@
+"""The camera measure. `measure.py` opens with its method."""

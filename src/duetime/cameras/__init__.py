@@ -1,0 +1,1 @@
+"""Cameras: frames into a pipeline, and a verdict out for each."""
