@@ -202,6 +202,15 @@ async def test_a_bad_file_stops_start_up(tmp_path, content, table, words):
 
 
 @on_loop
+async def test_a_spreadsheets_count_of_days_is_no_time(tmp_path):
+    with pytest.raises(SetupError, match="line 3: column 'b' is neither Unix time"):
+        async with table_of(
+            tmp_path, "id,a,b\n1,1,\n2,1,46402.3\n", TWO, 'max_age = "1h"', 'timestamp = "b"'
+        ):
+            pass
+
+
+@on_loop
 async def test_a_worker_that_joins_without_a_table_has_an_outage(tmp_path):
     stage = (
         f'{KEY}, fields = {{ a = "FP32", b = "INT8" }}',

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from duetime.errors import SetupError, quoted
 
-BATCH_ROWS = 2048
+BATCH_ROWS = 512  # so that their cells stay in the CPU's cache
 BATCH_CHARACTERS = 2**22
 MAX_NAMES_SHOWN = 10
 

@@ -34,7 +34,9 @@ def find_header(lines: Iterator[str], wanted: Sequence[str]) -> Header:
             if found > most:
                 nearest, most = header, found
     if nearest is None:
-        raise BadFile(f"no line at its top names the column {wanted[0]!r}; give it a header, or check path")
+        raise BadFile(
+            f"no line at its top names the column {wanted[0]!r}; start with a header, or a JSON object"
+        )
     return nearest
 
 

@@ -6,8 +6,10 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from duetime.datafiles.batch import BATCH_ROWS, BadFile, Batch, positions
+from duetime.datafiles.batch import BadFile, Batch, positions
 from duetime.errors import one_line
+
+BATCH_ROWS = 4096
 
 
 def batches(file: BinaryIO, wanted: Sequence[str]) -> Iterator[Batch]:

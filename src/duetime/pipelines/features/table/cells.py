@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from itertools import compress
 from typing import Any
 
@@ -15,6 +16,8 @@ from duetime.datafiles.rows import Rows
 from duetime.pipelines.features.fields import read_field, read_time
 from duetime.pipelines.features.store import MAX_KEY
 from duetime.tensors import DTYPES, Tensor, TensorSpec, object_tensor
+
+EARLIEST_S = 1e8  # less is a spreadsheet's count of days, or a date such as 20270115
 
 _NOT_READ = (ValueError, TypeError, ArithmeticError, RecursionError)
 _NAN_OR_ABSENT = ABSENT | {"nan"}
@@ -40,10 +43,11 @@ class Cells:
         except _NOT_READ:
             shape = spec.listed_shape[1:]
             what = f"a list of {spec.datatype} {shape}" if shape else spec.datatype
-            fault = f"is not {what}; mend that cell, or empty it"
-            values = np.concatenate(
-                self._each(cells, places, lambda cell: read_field(cell, spec), spec.name, fault)
-            )
+            fault = f"is not {what}; write it plainly, with no unit or thousands separator, or leave it empty"
+            read: Callable[[Any], Tensor] = partial(read_field, spec=spec)
+            if set(map(type, cells)) == {str}:  # flags and counts repeat
+                read = cache(read)
+            values = np.concatenate(self._each(cells, places, read, spec.name, fault))
         return values, None if all(is_there) else np.array(is_there)
 
     def key(self, cells: Any, column: str, datatype: str) -> Tensor:
@@ -160,4 +164,6 @@ def _time_s(cell: object) -> float:
     """A row with no time is too old."""
     if cell is None or (isinstance(cell, str) and cell.strip().lower() in ABSENT):
         return -math.inf
-    return read_time(cell)
+    if 0 < (time_s := read_time(cell)) < EARLIEST_S:
+        raise ValueError
+    return time_s

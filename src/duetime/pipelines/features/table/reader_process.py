@@ -1,4 +1,4 @@
-"""The child process that reads a table: `python reader_process.py SOCKET`. It takes an order, and replies."""
+"""The child process that reads a table: `python reader_process.py SOCKET PRIORITY`."""
 
 import gc
 import os
@@ -56,9 +56,7 @@ def _reply(channel: BinaryIO, reply: Contents | Refusal, pieces: Pieces) -> None
 
 def _spare_the_quota() -> None:
     """Priority is no help against a container's CPU limit: using that up would halt the worker too."""
-    if sys.platform != "linux" or not os.nice(0):
-        return
-    if any(quota < len(os.sched_getaffinity(0)) for quota in cgroup_quotas(Path("/"))):
+    if any(quota < (os.cpu_count() or 1) for quota in cgroup_quotas(Path("/"))):
         signal.signal(signal.SIGPROF, lambda *_: time.sleep(REST_S))
         signal.setitimer(signal.ITIMER_PROF, WORK_S, WORK_S)
 
@@ -67,7 +65,8 @@ if __name__ == "__main__":
     os.setpgid(0, 0)  # not a session of its own: Linux may give that an equal share, whatever its priority
     end_with_parent()
     gc.disable()  # rows make no cycles, and would set it off all the time
-    _spare_the_quota()
+    if sys.argv[2] != "NORMAL":
+        _spare_the_quota()
     with cast(BinaryIO, socket.socket(fileno=int(sys.argv[1])).makefile("rwb")) as channel:
         _reply(channel, *read(pickle.load(channel)))
     os._exit(0)

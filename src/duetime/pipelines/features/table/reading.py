@@ -60,7 +60,7 @@ async def read(order: Order, priority: Priority) -> Snapshot | Refusal:
 def _start(channel: socket.socket, priority: Priority) -> "subprocess.Popen[bytes]":
     with channel:
         child = subprocess.Popen(
-            [sys.executable, str(_SCRIPT), str(channel.fileno())],
+            [sys.executable, str(_SCRIPT), str(channel.fileno()), priority.name],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -91,8 +91,8 @@ class TableStore:
         old, self.snapshot, contents = self.snapshot, snapshot, snapshot.contents
         self._order = replace(self._order, needs_line_end=contents.ends_its_lines)
         level = logging.INFO if old is None or self.problem else logging.DEBUG
-        size_mib = contents.size / 2**20
-        log.log(level, "%s: read %d rows, %.1f MiB, of %s", self._place, contents.rows, size_mib, self.title)
+        held = f"{contents.rows:,} row{'s' * (contents.rows > 1)}, in {contents.size / 2**20:.1f} MiB"
+        log.log(level, "%s: %s has %s", self._place, self.title, held)
         if contents.note and not self._note:
             log.warning("%s: in %s, %s", self._place, self.title, contents.note)
         self.problem, self._note, self._busy_since_s = None, contents.note, math.inf
