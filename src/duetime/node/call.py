@@ -21,23 +21,22 @@ _NO = (b"false", b"no", b"0")
 
 
 class Call(Request):
-    """A front end subclasses this, fills its slots, and calls `start`."""
+    """A front end subclasses this, fills its slots, and calls `start` or `start_logged`."""
 
-    __slots__ = ("_id", "envelope", "error", "headers", "target", "trace")
+    __slots__ = ("envelope", "error", "headers", "id", "target", "trace")
 
     envelope: Envelope[Any]
-    error: RequestError
+    error: RequestError | None
     """For a decision log, which then knows of a failure that the pipeline did not see."""
     headers: Mapping[bytes, bytes]
+    id: str
+    """Only for a decision log."""
     target: Target
     trace: Trace | None
 
-    @property
-    def id(self) -> str:
-        """Only a decision log asks for it."""
-        if not hasattr(self, "_id"):
-            self._id: str = id_of(self.envelope.id, self.headers)
-        return self._id
+    def start_logged(self) -> None:
+        self.id, self.error = id_of(self.envelope.id, self.headers), None
+        self.start()
 
     def start(self) -> None:
         if (parameters := self.envelope.parameters) is not None:
@@ -111,8 +110,9 @@ def record_failure(target: Target, trace: Trace | None, arrival_ns: int, error: 
 
 def id_of(given: str | None, headers: Mapping[bytes, bytes]) -> str:
     """The protocol's own, or else the header's, or else a new one."""
-    chosen = given or headers.get(b"x-request-id", b"").decode(errors="replace").strip()
-    return chosen[:MAX_ID_LENGTH] or new_id()
+    if not given and b"x-request-id" in headers:
+        given = headers[b"x-request-id"].decode(errors="replace").strip()
+    return given[:MAX_ID_LENGTH] if given else new_id()
 
 
 def budget_of(configured_ns: int, headers: Mapping[bytes, bytes]) -> int:

@@ -84,7 +84,10 @@ class GrpcInfer:
         call.headers, call.target, call.trace = headers, target, trace
         call.caller, call.codec, call.envelope, call.trailers = caller, codec, envelope, self._trailers
         call.call_deadline_ns = rpc.deadline_ns
-        call.start()
+        if target.is_logged:
+            call.start_logged()
+        else:
+            call.start()
 
     async def _submit_once_known(
         self, work: Awaiting, rpc: Rpc, caller: "Rpc | _Turn", request: Any, size: int

@@ -36,6 +36,7 @@ class InferRoute:
         self._shopfront = endpoints.shopfront
         self._max_body = max_body
         self._tracer = endpoints.tracer
+        self._start = Call.start_logged if target.is_logged else Call.start
 
     def handle(self, exchange: Exchange) -> StillRefused | None:
         model, headers, body = self._model, exchange.headers, exchange.body
@@ -65,7 +66,7 @@ class InferRoute:
         call = exchange.work = _HttpCall(inputs, size, exchange.arrival_ns, budget_ns, 0)
         call.route, call.exchange, call.envelope = self, exchange, envelope
         call.headers, call.target, call.trace = headers, self.target, trace
-        call.start()
+        self._start(call)
         return None
 
     def fail(self, exchange: Exchange, error: RequestError, lines: bytes = JSON) -> None:

@@ -16,20 +16,26 @@ class Case(Request):
 
     __slots__ = ("_on_end", "_request", "error", "id", "outcome", "outputs", "took_ns", "trail", "wall_ns")
 
+    error: RequestError | None
     outcome: str
+    outputs: Tensors | None
     took_ns: int
+    trail: Trail | None
     wall_ns: int
     """Of its arrival."""
 
     def __init__(self, request: Request, on_end: Callable[["Case"], None]) -> None:
-        super().__init__(
-            request.inputs, request.size, request.arrival_ns, request.budget_ns, request.priority
-        )
-        self._request, self._on_end = request, on_end
-        self.id = str(getattr(request, "id", None) or new_id())
-        self.error: RequestError | None = None
-        self.outputs: Tensors | None = None
-        self.trail: Trail | None = None
+        """It fills the base's slots itself, since it is made for every request."""
+        self._request = request
+        self._on_end = on_end
+        self.id: str = getattr(request, "id", None) or new_id()
+        self.inputs = request.inputs
+        self.size = request.size
+        self.rows = request.rows
+        self.priority = request.priority
+        self.arrival_ns = request.arrival_ns
+        self.budget_ns = request.budget_ns
+        self.place = self.origin = self.course = self.error = self.outputs = self.trail = None
         request.place = self
 
     def terms(self) -> Terms:

@@ -86,10 +86,9 @@ def new_id() -> str:
 
 
 def timestamp(wall_ns: int) -> str:
-    seconds, rest_ns = divmod(wall_ns, 10**9)
-    return f"{_second(seconds)}.{rest_ns // 1000:06}Z"
+    return _second(wall_ns // 10**9) % (wall_ns // 1000 % 10**6)
 
 
 @lru_cache(maxsize=4)
 def _second(seconds: int) -> str:
-    return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%S")
+    return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%S") + ".%06dZ"

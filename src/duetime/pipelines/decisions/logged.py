@@ -92,6 +92,8 @@ class LoggedPipeline:
     def keep_trail(self, case: Request, trail: Trail) -> None:
         assert isinstance(case, Case)
         case.trail = trail
+        if case.course is not None and not case.course.degraded:
+            return
         for leg in trail.legs:  # a fallback gives only its name, and may be replaced while the record waits
             if (origin := leg.origin) and origin.model and (identity := self._identify(origin.model)):
                 leg.origin = origin._replace(version=identity[0], digest=identity[1])

@@ -50,16 +50,21 @@ def summary(tensor: Tensor) -> dict[str, Any]:
     }
 
 
-def redacted(tensor: Tensor, key: bytes) -> dict[str, Any]:
+def redacted(tensor: Tensor, keyed: hmac.HMAC | None) -> dict[str, Any]:
     """Each row is hashed as its bytes, or else as the JSON that it would have had."""
-    if not key:
+    if keyed is None:
         return {"redacted": True}
     if tensor.dtype.kind == "O" and tensor.ndim == 1:
         rows = tensor.tolist()
     else:
         listed: Any = written(tensor, 2**63, spelled=True)
         rows = map(msgspec.json.encode, listed)
-    return {"redacted": True, "hmac": [hmac.digest(key, row, "sha256").hex() for row in rows]}
+    hashes = []
+    for row in rows:  # `hmac.digest` would let go of the GIL, and so cost two switches of thread
+        own = keyed.copy()
+        own.update(row)
+        hashes.append(own.hexdigest())
+    return {"redacted": True, "hmac": hashes}
 
 
 def read(rows: object, spec: TensorSpec) -> Tensor:
