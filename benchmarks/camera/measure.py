@@ -3,7 +3,8 @@
 - The camera is 1280 x 720 H.264, by RTSP through mediamtx. Each frame shows the time at which it was due,
   and the model answers with that time. Verdicts are taken from mosquitto.
 - So a result's age is from before its frame was encoded until a subscriber has it, and owes nothing to the
-  node's own claim. A fail-safe has no time in it. It counts against the share of results.
+  node's own claim. A fail-safe has no time in it, so its age is that claim plus what results usually have
+  beyond theirs. It also counts against the share of results.
 - The node, its reader and its model have one core. The sender, the servers and the subscriber have another.
 - It runs for ten minutes at the default --seconds. Memory is the resident size of the node's process tree,
   as the mean of the last tenth of the run less that of the second tenth.
@@ -121,13 +122,15 @@ def _result(heard: Heard, memory_mb: list[float], began_s: float, ended_s: float
         raise BenchmarkError("the camera gave no result while it was watched")
     ages_ms = [(at_ms - each["outputs"]["made_ms"]) % 2**32 for at_ms, each in results]
     unseen_ms = [age_ms - each["age_ms"] for age_ms, (_, each) in zip(ages_ms, results, strict=True)]
+    claims_ms = [each["age_ms"] for _, each in heard if each["reason"] and each["age_ms"] is not None]
+    oldest_ms = max(ages_ms + [claim_ms + statistics.median(unseen_ms) for claim_ms in claims_ms])
     reasons = Counter(each["reason"] for _, each in heard if each["reason"])
     times_ms = [1000 * began_s, *(at_ms for at_ms, _ in heard), 1000 * ended_s]
     seconds, tenth = ended_s - began_s, len(memory_mb) // 10
     early_mb, late_mb = statistics.mean(memory_mb[tenth : 2 * tenth]), statistics.mean(memory_mb[-tenth:])
     frames = sum(each["skipped"] + (each["age_ms"] is not None) for _, each in heard)
     figures = [
-        Figure("camera: oldest result", max(ages_ms), "ms", "at most", DEADLINE_MS, f"of {len(results):,}"),
+        Figure("camera: oldest verdict", oldest_ms, "ms", "at most", DEADLINE_MS, f"of {len(heard):,}"),
         *(Figure(f"camera: age, p{p}", float(np.percentile(ages_ms, p)), "ms") for p in (50, 99)),
         Figure("camera: age beyond the node's claim, p50", statistics.median(unseen_ms), "ms"),
         Figure(

@@ -62,6 +62,12 @@ def test_a_lag_that_stays_asks_for_a_new_connection_and_a_small_one_is_forgiven(
     assert (round(ages[51] / MS), ages[-1], gave_up) == (60, 0, False)
 
 
+def test_a_sender_that_restarts_does_not_inherit_the_lag_of_its_last_frame():
+    before = [(number * STEP + S * (number == 99), number * STEP) for number in range(100)]
+    ages, _ = dated(before + [(5 * S + number * STEP, number * STEP) for number in range(10)])
+    assert (ages[99] > 0.9 * S, ages[100], ages[-1]) == (True, None, 0)
+
+
 def test_frames_sent_out_of_order_are_as_old_as_their_wait():
     order = [number + shift for number in range(0, 300, 3) for shift in (2, 0, 1)]
     ages, _ = dated([(index * STEP, number * STEP) for index, number in enumerate(order)], reorders=True)

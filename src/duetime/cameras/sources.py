@@ -6,7 +6,7 @@ import ssl
 import time
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Protocol, cast
+from typing import Protocol
 
 import av
 from av.container import InputContainer
@@ -140,7 +140,7 @@ def _receive(
     sink: Sink,
 ) -> None:
     """It never waits for the decoder, so that each arrival is stamped when it happens."""
-    has_stamps = source.timestamps and not cast(int, container.format.flags) & NO_TIMESTAMPS
+    has_stamps = source.timestamps and not container.format.flags & NO_TIMESTAMPS
     reorders = bool(stream.codec_context.has_b_frames)
     held = _frames_held(container.format.name, stream.codec_context.name)
     timeline = Timeline(time.monotonic_ns(), working_ns // 2, held=held, reorders=reorders)

@@ -4,7 +4,8 @@ Rules:
 - The frame that came quickest, for its timestamp, is taken to have had no wait. Any other is older by the
   difference, its *lag*. That allowance creeps up, as the two clocks may drift apart.
 - FFmpeg may know that a frame is whole only when a later one begins. That wait is added.
-- A timestamp that goes back is the clock's doing, and the lag carries on as it was.
+- A timestamp that goes back is the clock's doing, and the lag carries on as it was. If it goes far back
+  while there is a lag, the sender has probably restarted, and that counts as a new connection.
 - A connection may begin with a burst of old frames, each quicker than the last. None is dated until it ends.
 - A lag that stays may be a full buffer, or a clock that is wrong. Only a new connection mends both.
 """
@@ -53,6 +54,12 @@ class Timeline:
         return arrival_ns - self._lag_ns - held_ns if self._is_calm else None
 
     def _follow(self, arrival_ns: int, stamp_ns: int) -> None:
+        if (
+            self._stamp_ns is not None
+            and stamp_ns < self._stamp_ns - MAX_REORDER_NS
+            and self._lag_ns > JITTER_NS
+        ):
+            self._stamp_ns, self._lag_ns, self._began_ns, self._is_calm = None, 0, arrival_ns, False
         transit_ns, is_first = arrival_ns - stamp_ns, self._stamp_ns is None
         if self._stamp_ns is None or stamp_ns <= self._stamp_ns - self._reorder_ns:
             self._quickest_ns = self._quickest_in_burst_ns = transit_ns - self._lag_ns

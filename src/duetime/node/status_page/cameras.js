@@ -81,9 +81,9 @@ function showGlimpse(parts, glimpse) {
   }
   const qualities = { full: ["Result", "good"], degraded: ["Degraded result", "warn"] };
   const hasFrame = verdict.age_ms !== null;
-  const age = `${duration(verdict.age_ms * 1e6, 3)} after capture, of ${duration(verdict.deadline_ms * 1e6, 3)}`;
+  const [age, deadline] = [verdict.age_ms, verdict.deadline_ms].map((ms) => duration(ms * 1e6, 3));
   write(parts.quality, ...(qualities[verdict.quality] ?? [`Fail-safe: ${verdict.reason}`, "bad"]));
-  write(parts.about, `number ${verdict.seq}${hasFrame ? `, ${age}` : ""}`);
+  write(parts.about, `number ${verdict.seq}${hasFrame ? `, at ${age} of ${deadline}` : ""}`);
   write(parts.detail, verdict.detail ?? "", "bad");
   showFacts(parts.outputs, Object.entries(verdict.outputs).map(([name, value]) => [name, briefly(value)]));
   if (!jpeg) return;
@@ -104,7 +104,8 @@ function showBoxes(parent, { boxes, scores, labels, classes, count }, width, hei
   const limit = Math.min(Number.isInteger(count) ? Math.max(count, 0) : Infinity, MAX_BOXES);
   const shown = Array.isArray(boxes) && boxes.every(isBox) ? boxes.slice(0, limit) : [];
   repeat(parent, "box-template", [...shown.keys()]).forEach((parts, index) => {
-    const [left, top, right, bottom] = shown[index].map((at, side) => (100 * at) / (side % 2 ? height : width));
+    const [left, top, right, bottom] = shown[index].map((at, side) => (100 * at) / [width, height][side % 2]);
+    parts.root.classList.toggle("high", top < 8); // no room for its label above it
     parts.root.style.inset = `${top}% ${100 - right}% ${100 - bottom}% ${left}%`;
     const score = Number.isFinite(scores?.[index]) ? scores[index].toFixed(2) : "";
     write(parts.label, `${labels?.[index] ?? classes?.[index] ?? ""} ${score}`.trim());
