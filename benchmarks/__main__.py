@@ -14,6 +14,8 @@ from pathlib import Path
 
 from benchmarks import isolation, report
 from benchmarks.baseline import WITHOUT_METRICS, baseline
+from benchmarks.camera.measure import camera
+from benchmarks.camera.programs import find_programs
 from benchmarks.cold_start import cold_start
 from benchmarks.cycles import cycles
 from benchmarks.deadlines import overload, poisson
@@ -29,12 +31,14 @@ from benchmarks.neighbour import neighbour
 from benchmarks.peers.install import install_fastapi, install_peers, install_tree_peers
 from benchmarks.pipelines.credit import read_clients
 from benchmarks.pipelines.freeze import freeze
+from benchmarks.pipelines.logged import log_cost
 from benchmarks.pipelines.overload import overload as pipeline_overload
 from benchmarks.pipelines.race import race as pipeline_race
 from benchmarks.pipelines.rig import on_rig
 from benchmarks.pipelines.steady import steady
 from benchmarks.pipelines.store import find_redis
 from benchmarks.race import race
+from benchmarks.ranking.lookup import table_lookup
 from benchmarks.ranking.steady import ranking
 from benchmarks.reload import reload
 from benchmarks.routing.centre_loss import centre_loss
@@ -53,6 +57,7 @@ PIPELINES = {
     "pipeline-race": pipeline_race,
     "pipeline-freeze": freeze,
     "pipeline-overload": pipeline_overload,
+    "pipeline-log": log_cost,
 }
 MEASURES: dict[str, Callable[[Options], Result]] = {
     **RACES,
@@ -74,7 +79,9 @@ MEASURES: dict[str, Callable[[Options], Result]] = {
     **{name: partial(on_rig, name, measure) for name, measure in PIPELINES.items()},
     "trees-race": trees_race,
     "ranking": ranking,
+    "table-lookup": table_lookup,
     "detector-stages": detector_stages,
+    "camera": camera,
 }
 NEED_PEERS = {*RACES, "grpc"}
 NEED_FASTAPI = {"pipeline-race", "pipeline-freeze"}
@@ -119,6 +126,8 @@ def main() -> int:
             read_clients(Path(arguments.credit))
             if peers and NEED_FASTAPI.intersection(arguments.only):
                 install_fastapi()
+        if "camera" in arguments.only:
+            find_programs()
         if "ranking" in arguments.only:
             find_redis()
         if peers and "trees-race" in arguments.only:
