@@ -138,6 +138,7 @@ def hung_writer(folder, on_full):
     settings = LogSettings(folder, on_full=on_full, buffer=3 * CASE_BYTES)
     files, clock = HungFiles("p", settings), Clock()
     writer = Writer("the log", settings, files, partial(gap_line, Author("n", 0, "p")), clock)
+    writer.encode = lambda case: json.dumps({"kind": "decision", "id": case.id}).encode() + b"\n"
     writer.open()
     add(writer, 0)
     assert files.is_hung.wait(30)
@@ -145,9 +146,7 @@ def hung_writer(folder, on_full):
 
 
 def add(writer, number):
-    writer.add(
-        SimpleNamespace(size=0), lambda _: json.dumps({"kind": "decision", "id": number}).encode() + b"\n"
-    )
+    writer.add(SimpleNamespace(size=0, id=number))
 
 
 def finish(writer):

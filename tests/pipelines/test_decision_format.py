@@ -15,12 +15,14 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from duetime.config.load import load_settings
-from duetime.errors import SetupError
+from duetime.errors import Expired, SetupError
 from duetime.pipelines.decisions import values
+from duetime.pipelines.decisions.case import Case
 from duetime.pipelines.decisions.digest import configuration_digest
 from duetime.pipelines.decisions.format import Decision, GapRecord
 from duetime.pipelines.decisions.reading import BadLine, log_files, records_of
 from duetime.pipelines.decisions.redaction import quotes
+from duetime.request import Request
 from duetime.tensors import DTYPES, TensorSpec, datatype_of, object_tensor
 from tests.support.decisions import log_table
 from tests.support.pipelines import DEFAULT, lay_out, payment
@@ -86,6 +88,20 @@ def test_a_value_over_the_limit_is_its_size_and_digest():
 def test_a_reason_is_searched_for_redacted_values(reason, secret, is_quoted):
     tensor = object_tensor([secret], (1,)) if isinstance(secret, bytes) else np.float32([secret])
     assert quotes(reason, tensor) == is_quoted
+
+
+class Caller(Request):
+    def answer(self, outputs, queue_ns, run_ns):
+        self.outputs = outputs
+
+
+def test_a_case_takes_its_outcome_from_the_time_and_from_the_caller():
+    late, given_up, ended = Caller({}, 0, 0, 1, 0), Caller({}, 0, 0, 0, 0), []
+    Case(late, set(), ended.append).answer({}, 0, 0)
+    given_up.id, given_up.error = "frame-1", Expired("the frame is too old")
+    Case(given_up, set(), ended.append).end()
+    assert [case.outcome for case in ended] == ["late", "expired"]
+    assert (late.outputs, late.place, ended[1].id) == ({}, None, "frame-1")
 
 
 def read(path):

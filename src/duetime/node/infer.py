@@ -17,6 +17,7 @@ from duetime.transport.exchange import JSON, Exchange
 from duetime.transport.known_heads import StillRefused
 
 _BINARY = b"Content-Type: application/octet-stream\r\nInference-Header-Content-Length: %d\r\n"
+_ID = b"X-Request-Id: %b\r\n"
 _TIMING = b"%b%bServer-Timing: queue;dur=%d.%03d, run;dur=%d.%03d%b\r\n"
 
 
@@ -60,7 +61,7 @@ class InferRoute:
                 raise
             request_id = id_of(_id_in(body), headers)
             self.target.rejected(request_id, error, exchange.arrival_ns)
-            self.fail(exchange, error, JSON + _id_line(request_id))
+            self.fail(exchange, error, JSON + _ID % shown_id(request_id).encode())
             return None
         size = len(body) if len(body) < 4096 else max(len(body), sum(t.nbytes for t in inputs.values()))
         call = exchange.work = _HttpCall(inputs, size, exchange.arrival_ns, budget_ns, 0)
@@ -105,7 +106,7 @@ class _HttpCall(Call):
             body, json_length = route.encoder.encode(self.envelope, outputs, version, parameters)
             more = entries.encode()
             if self.target.is_logged:
-                lines += _id_line(self.id)
+                lines += _ID % shown_id(self.id).encode()
         kind = JSON if json_length is None else _BINARY % json_length
         if VIA in exchange.headers:
             kind += route.for_nodes(origin.digest if origin and origin.place != LOCAL else self.target.digest)
@@ -120,12 +121,8 @@ class _HttpCall(Call):
     def reply_error(self, error: RequestError) -> None:
         lines = b"Server-Timing: %b\r\n" % self.course.timing[2:].encode() if self.course else b""
         if self.target.is_logged:
-            lines += _id_line(self.id)
+            lines += _ID % shown_id(self.id).encode()
         self.route.fail(self.exchange, error, JSON + lines)
-
-
-def _id_line(request_id: str) -> bytes:
-    return b"X-Request-Id: %b\r\n" % shown_id(request_id).encode()
 
 
 def _id_in(body: bytes) -> str | None:

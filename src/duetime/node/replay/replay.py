@@ -31,7 +31,7 @@ from duetime.serving.routed import alarms_on_the_loop
 from duetime.transport.arrivals import Arrivals
 
 MAX_AT_ONCE = 256
-MAX_ROWS_AT_ONCE = 2**14
+MAX_TEXT_AT_ONCE = 2**22
 
 _FOR_WANT_OF_ROOM = (Refused, Expired, Unavailable)
 
@@ -97,7 +97,7 @@ class _Replay:
         self._loop = Loop(call_soon, hardware.inline_ns, outbox_of_this_loop().send)
         self._rehearsals: dict[str, Rehearsal] = {}
         self._pending: list[_Pending] = []
-        self._rows = 0
+        self._text = 0
 
     async def add(self, place: Place, record: Decision) -> None:
         try:
@@ -106,12 +106,12 @@ class _Replay:
         except Unreplayable as cause:
             self._findings.not_replayed(str(cause))
             return
-        self._rows += record.rows
-        if len(self._pending) >= MAX_AT_ONCE or self._rows >= MAX_ROWS_AT_ONCE:
+        self._text += place.length
+        if len(self._pending) >= MAX_AT_ONCE or self._text >= MAX_TEXT_AT_ONCE:
             await self.flush()
 
     async def flush(self) -> None:
-        pending, self._pending, self._rows = self._pending, [], 0
+        pending, self._pending, self._text = self._pending, [], 0
         await _run([each.take for each in pending])
         for place, record, take in pending:
             if isinstance(take.result, _FOR_WANT_OF_ROOM):

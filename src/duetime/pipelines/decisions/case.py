@@ -14,7 +14,18 @@ from duetime.tensors import Tensors
 class Case(Request):
     """The caller's request may have an `id`; and an `error`, if it fails for a cause of its own."""
 
-    __slots__ = ("_on_end", "_request", "error", "id", "outcome", "outputs", "took_ns", "trail", "wall_ns")
+    __slots__ = (
+        "_inside",
+        "_on_end",
+        "_request",
+        "error",
+        "id",
+        "outcome",
+        "outputs",
+        "took_ns",
+        "trail",
+        "wall_ns",
+    )
 
     error: RequestError | None
     outcome: str
@@ -24,9 +35,10 @@ class Case(Request):
     wall_ns: int
     """Of its arrival."""
 
-    def __init__(self, request: Request, on_end: Callable[["Case"], None]) -> None:
-        """It fills the base's slots itself, since it is made for every request."""
+    def __init__(self, request: Request, inside: "set[Case]", on_end: Callable[["Case"], None]) -> None:
+        """It is in `inside` until it ends. It fills the base's slots itself, for speed."""
         self._request = request
+        self._inside = inside
         self._on_end = on_end
         self.id: str = getattr(request, "id", None) or new_id()
         self.inputs = request.inputs
@@ -37,40 +49,40 @@ class Case(Request):
         self.budget_ns = request.budget_ns
         self.place = self.origin = self.course = self.error = self.outputs = self.trail = None
         request.place = self
+        inside.add(self)
 
     def terms(self) -> Terms:
         return self._request.terms()
 
     def answer(self, outputs: Tensors, queue_ns: int, run_ns: int) -> None:
-        request = self._release()
-        self.outputs = outputs
+        request, self.outputs = self._request, outputs
+        request.place, request.rows, request.course = None, self.rows, self.course
         try:
             request.answer(outputs, queue_ns, run_ns)
         finally:
-            is_degraded = self.course is not None and self.course.degraded
-            self.end("degraded" if is_degraded else "on_time", getattr(request, "error", None))
+            self.end()
 
     def fail(self, error: RequestError) -> None:
-        request = self._release()
-        self.end("", error)
+        request = self._request
+        request.rows, request.course = self.rows, self.course
+        self.end(error)
         request.fail(error)
 
-    def cancelled(self) -> None:
-        self.end("cancelled", getattr(self._release(), "error", None))
-
-    def end(self, outcome: str, error: RequestError | None) -> None:
-        self.took_ns = monotonic_ns() - self.arrival_ns
-        self.wall_ns = time_ns() - self.took_ns
-        if error is not None:
-            # A copy, since its traceback would hold the body for as long as the record waits.
-            self.outcome, self.error = outcome_of(error), reworded(error, str(error))
-        else:
-            is_late = self.outputs is not None and self.took_ns > self.budget_ns > 0
-            self.outcome = "late" if is_late else outcome
-        self._on_end(self)
-
-    def _release(self) -> Request:
+    def end(self, error: RequestError | None = None) -> None:
+        """With neither an error nor outputs, it was cancelled."""
         request = self._request
         del self._request
-        request.place, request.rows, request.course = None, self.rows, self.course
-        return request
+        request.place = None
+        self.took_ns = took_ns = monotonic_ns() - self.arrival_ns
+        self.wall_ns = time_ns() - took_ns
+        if error := error or getattr(request, "error", None):
+            # A copy, since its traceback would hold the body for as long as the record waits.
+            self.outcome, self.error = outcome_of(error), reworded(error, str(error))
+        elif self.outputs is None:
+            self.outcome = "cancelled"
+        elif took_ns > self.budget_ns > 0:
+            self.outcome = "late"
+        else:
+            self.outcome = "degraded" if self.course is not None and self.course.degraded else "on_time"
+        self._inside.remove(self)
+        self._on_end(self)

@@ -37,8 +37,8 @@ class DecisionLog:
 
     def around(self, pipeline: Pipeline, circuit: Circuit, meter: Meter, identify: Identify) -> Target:
         """Raises SetupError."""
-        recorder = Recorder(circuit, self._settings, self._author)
-        self._pipeline = LoggedPipeline(pipeline, self.writer, recorder, identify)
+        self.writer.encode = Recorder(circuit, self._settings, self._author).line
+        self._pipeline = LoggedPipeline(pipeline, self.writer, identify)
         circuit.on_trail, meter.logged = self._pipeline.keep_trail, self.writer.counts
         return _LoggedTarget(self._pipeline, meter)
 
@@ -49,11 +49,11 @@ class DecisionLog:
 
 
 class LoggedPipeline:
-    def __init__(self, pipeline: Pipeline, writer: Writer, recorder: Recorder, identify: Identify) -> None:
+    def __init__(self, pipeline: Pipeline, writer: Writer, identify: Identify) -> None:
         self.name, self.version, self.platform = pipeline.name, pipeline.version, pipeline.platform
         self.signature, self.budget_ns = pipeline.signature, pipeline.budget_ns
         self._pipeline, self._writer, self._identify = pipeline, writer, identify
-        self._encode = recorder.line
+        self._add = writer.add
         self._inside: set[Case] = set()
 
     @property
@@ -72,7 +72,7 @@ class LoggedPipeline:
             self._writer.refused(problem)
             request.fail(Unavailable(f"{self._closed(problem)}; retry later, or at another node"))
             return
-        self._inside.add(case := Case(request, self._ended))
+        case = Case(request, self._inside, self._add)
         if not case.priority and (refusal := self._pipeline.turn_away(case.arrival_ns, case.budget_ns)):
             case.fail(refusal)
         else:
@@ -81,7 +81,7 @@ class LoggedPipeline:
     def cancel(self, request: Request) -> None:
         if isinstance(case := request.place, Case):
             self._pipeline.cancel(case)
-            case.cancelled()
+            case.end()
 
     def backlog(self, now_ns: int) -> Backlog:
         return self._pipeline.backlog(now_ns)
@@ -102,20 +102,16 @@ class LoggedPipeline:
         if self._writer.fails_closed and (problem := self._writer.problem):
             self._writer.refused(problem)
             return
-        case = Case(Request({}, 0, arrival_ns, 0, 0), self._ended)
+        case = Case(Request({}, 0, arrival_ns, 0, 0), self._inside, self._add)
         case.id = request_id
-        case.end("", error)
+        case.end(error)
 
     def abandon(self) -> None:
         """The node is stopping, and those still inside will get no answer."""
         for case in list(self._inside):
             if case in self._inside:
                 self._pipeline.cancel(case)
-                case.cancelled()
-
-    def _ended(self, case: Case) -> None:
-        self._inside.discard(case)
-        self._writer.add(case, self._encode)
+                case.end()
 
     def _closed(self, problem: str) -> str:
         return f"pipeline {self.name!r} cannot write its decision log: {problem}"

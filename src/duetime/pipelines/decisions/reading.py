@@ -22,6 +22,7 @@ _decode = msgspec.json.Decoder(Decision | GapRecord).decode
 class Place(NamedTuple):
     file: Path
     line: int
+    length: int = 0
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -72,7 +73,7 @@ def records_of(file: Path) -> Iterator[tuple[Place, Decision | GapRecord | BadLi
                     yield Place(file, number), BadLine("the line is over 256MiB, so the rest is not read")
                     return
                 if not line.isspace() and (record := _parsed(line)) is not None:
-                    yield Place(file, number), record
+                    yield Place(file, number, len(line)), record
     except (OSError, EOFError, zlib.error, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or one_line(error, 100)
         yield Place(file, number + 1), BadLine(f"the file cannot be read from here on: {cause}")

@@ -23,8 +23,10 @@ class Scribe:
         for name, tensor in tensors.items():
             if name in self.redact:
                 logged[name] = values.redacted(tensor, self._keyed)
-            else:
+            elif spelled or tensor.dtype.hasobject or tensor.nbytes > self.max_size:
                 logged[name] = values.written(tensor, self.max_size, spelled=spelled)
+            else:
+                logged[name] = tensor.tolist()
         return logged
 
 

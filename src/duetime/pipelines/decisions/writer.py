@@ -24,7 +24,7 @@ from duetime.pipelines.decisions.files import Files
 
 log = logging.getLogger(__name__)
 
-BUSY_S, IDLE_S, RETRY_S = 0.01, 0.1, 0.25  # between writes
+BUSY_S, IDLE_S, RETRY_S = 0.004, 0.1, 0.25  # between writes; records that wait longer leave the cache
 STUCK_NS = 5 * 10**9
 MAX_BATCH_BYTES = 2**21
 CASE_BYTES = 4096  # what a waiting record holds, beside its tensors
@@ -42,6 +42,9 @@ class Gap(NamedTuple):
 
 
 class Writer:
+    encode: Callable[[Case], bytes]
+    """Set before the first case is added."""
+
     def __init__(
         self,
         title: str,
@@ -54,7 +57,7 @@ class Writer:
         self.fails_closed = settings.on_full == "refuse"
         self._title, self._settings, self._files = title, settings, files
         self._gap_line, self._clock_ns = gap_line, clock_ns
-        self._queue: deque[tuple[Case, Callable[[Case], bytes]]] = deque()
+        self._queue: deque[Case] = deque()
         self._lines: list[bytes] = []
         self._bytes_in = self._bytes_out = self._added = 0  # each has one thread that changes it
         self._failure: str | None = None
@@ -85,13 +88,13 @@ class Writer:
                 raise SetupError(f"{self._title}: cannot write in {self._settings.path}: {cause}") from None
         self._thread.start()
 
-    def add(self, case: Case, encode: Callable[[Case], bytes]) -> None:
+    def add(self, case: Case) -> None:
         if self._bytes_in - self._bytes_out >= self._settings.buffer and not self.fails_closed:
             self._lose(1, 0, self.problem or "the buffer was full")
         else:
             self._added += 1
             self._bytes_in += case.size + CASE_BYTES
-            self._queue.append((case, encode))
+            self._queue.append(case)
 
     def refused(self, cause: str) -> None:
         """A request was turned away, because it could have no record."""
@@ -164,10 +167,10 @@ class Writer:
     def _encode_some(self) -> bool:
         queue, lines, size = self._queue, self._lines, 0
         while queue and size < MAX_BATCH_BYTES:
-            case, encode = queue.popleft()
+            case = queue.popleft()
             size += case.size + CASE_BYTES
             try:
-                lines.append(encode(case))
+                lines.append(self.encode(case))
             except Exception:  # the others must still be written
                 if not self.counts["dropped"]:
                     log.exception("%s: failed while encoding a record", self._title)
@@ -193,7 +196,7 @@ class Writer:
 
     def _drop_all(self, cause: str) -> None:
         waiting = [self._queue.popleft() for _ in range(len(self._queue))]
-        self._bytes_out += sum(case.size + CASE_BYTES for case, _ in waiting)
+        self._bytes_out += sum(case.size + CASE_BYTES for case in waiting)
         if count := len(waiting) + len(self._lines):
             self._lines.clear()
             self._settled += count
