@@ -1,16 +1,15 @@
 """What the decision log costs: the pipeline's rate with it, over its rate without.
 
 A rate is of on-time answers, when each connection sends again as soon as it has its reply. The two nodes take
-turns on one core, which the writer shares, for --rounds rounds of twice --seconds. The log is in a temporary
-folder, fails closed, and redacts the card with a keyed hash. Afterwards, the lines in its files are counted
-against the node's outcomes.
+turns on one core, which the writer shares, for --rounds rounds of twice --seconds. Both get the number of
+connections that suits the one without a log. The log is in a temporary folder, fails closed, and redacts the
+card, with no hash. Afterwards, the lines in its files are counted against the node's outcomes.
 """
 
-import os
 import re
 import statistics
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.calls import call
@@ -21,13 +20,11 @@ from benchmarks.pipelines.payments import NAME as PIPELINE
 from benchmarks.pipelines.race import CONNECTIONS
 from benchmarks.pipelines.rig import Rig
 from benchmarks.pipelines.rivals import Node, toml
-from benchmarks.servers import Launch
 
 NAME = "decision log"
 MAX_COST_PERCENT = 20
 ROUND_LENGTHS = 2  # in multiples of --seconds
 FLUSH_S = 1
-KEY_VARIABLE = "BENCHMARK_HASH_KEY"
 
 
 @dataclass(frozen=True)
@@ -40,13 +37,8 @@ class LoggedNode(Node):
     def configuration(self, workload: Workload) -> str:
         return (
             f"{super().configuration(workload)}\n[pipelines.{workload.name}.log]\n"
-            f'path = {toml(str(self.folder))}\non_full = "refuse"\n'
-            f'redact = ["card"]\nhash_key_env = "{KEY_VARIABLE}"\n'
+            f'path = {toml(str(self.folder))}\non_full = "refuse"\nredact = ["card"]\n'
         )
-
-    def launch(self, workload: Workload, port: int, scratch: Path) -> Launch:
-        launch = super().launch(workload, port, scratch)
-        return replace(launch, environment=launch.environment | {KEY_VARIABLE: os.urandom(32).hex()})
 
 
 def log_cost(rig: Rig) -> Result:
@@ -57,12 +49,9 @@ def log_cost(rig: Rig) -> Result:
         rig.serving(rig.node) as plain,
         rig.serving(LoggedNode(rig.store.port, rig.default, folder)) as logging,
     ):
-        entrants = [
-            (name, traffic, traffic.best_connections(CONNECTIONS["duetime"], seconds))
-            for name, traffic in (("without", plain), ("with", logging))
-        ]
+        connections = plain.best_connections(CONNECTIONS["duetime"], seconds)
         for number in range(rig.options.rounds):
-            for name, traffic, connections in in_turn(entrants, number):
+            for name, traffic in in_turn([("without", plain), ("with", logging)], number):
                 rates[name].append(traffic.saturated_goodput(connections, ROUND_LENGTHS * seconds))
             progress(f"{NAME}: {rates['with'][-1]:,.0f}/s with, {rates['without'][-1]:,.0f}/s without")
         time.sleep(FLUSH_S)
@@ -75,7 +64,8 @@ def log_cost(rig: Rig) -> Result:
         Figure(f"{NAME}: cost to the rate", cost, "%", "at most", MAX_COST_PERCENT),
         Figure(f"{NAME}: records missing or extra", abs(outcomes - records), "", "at most", 0, note),
     ]
-    return Result(figures, {"rates": rates, "outcomes": outcomes, "records": records})
+    runs = {"rates": rates, "connections": connections, "outcomes": outcomes, "records": records}
+    return Result(figures, runs)
 
 
 def _outcomes(port: int) -> int:

@@ -63,9 +63,11 @@ def test_an_old_file_is_closed_and_an_empty_one_removed(tmp_path):
 def test_a_file_or_folder_that_was_deleted_is_made_again(tmp_path):
     files = Files("p", LogSettings(folder := tmp_path / "log"))
     files.append([b"a\n"])
+    files.tend()
     next(folder.iterdir()).unlink()
     folder.rmdir()
     files.append([b"b\n"])
+    files.close()
     assert contents(folder) == [b"b\n"]
 
 

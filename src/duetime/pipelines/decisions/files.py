@@ -50,8 +50,6 @@ class Files:
 
     def append(self, lines: list[bytes]) -> None:
         """Takes from `lines` those that it has written, also when it raises OSError."""
-        if self._file is not None and not os.fstat(self._file).st_nlink:  # somebody has deleted it
-            self.close()
         while lines:
             if self._size and self._size + len(lines[0]) > self._settings.rotate_size:
                 self.close()
@@ -83,7 +81,7 @@ class Files:
         if self._file is not None:
             return self._file
         file = self.open()
-        if self._unsynced:  # after a sync that failed, there is no telling which of these were kept
+        if self._unsynced:  # their file was deleted, or failed to sync, and may not have kept them
             doubtful, self._unsynced = self._unsynced, []
             try:
                 self._write(file, doubtful, len(doubtful))
@@ -113,9 +111,10 @@ class Files:
         del lines[:count]
 
     def _sync(self) -> None:
-        file = self._file_to_write()
         try:
-            os.fsync(file)
+            if not os.fstat(self._file_to_write()).st_nlink:  # somebody has deleted it
+                self._let_go()
+            os.fsync(self._file_to_write())
         except OSError:
             self._let_go()
             raise
