@@ -1,15 +1,17 @@
 """What the decision log costs: the pipeline's rate with it, over its rate without.
 
-A rate is of on-time answers, when each connection sends again as soon as it has its reply. The two nodes take
-turns on one core, which the writer shares, for --rounds rounds of twice --seconds. Both get the number of
-connections that suits the one without a log. The log is in a temporary folder, fails closed, and redacts the
-card, with no hash. Afterwards, the lines in its files are counted against the node's outcomes.
+A rate is of on-time answers, when each connection sends again as soon as it has its reply. Three nodes take
+turns on one core, which the writer shares, for --rounds rounds of twice --seconds. All get the number of
+connections that suits the one without a log. The logs are in a temporary folder, fail closed, and redact the
+card; one also has its keyed hash. Afterwards, the lines in their files are counted against the outcomes.
 """
 
+import contextlib
 import re
+import secrets
 import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.calls import call
@@ -20,52 +22,63 @@ from benchmarks.pipelines.payments import NAME as PIPELINE
 from benchmarks.pipelines.race import CONNECTIONS
 from benchmarks.pipelines.rig import Rig
 from benchmarks.pipelines.rivals import Node, toml
+from benchmarks.servers import Launch
 
 NAME = "decision log"
 MAX_COST_PERCENT = 20
 ROUND_LENGTHS = 2  # in multiples of --seconds
 FLUSH_S = 1
+KEY_VARIABLE = "AUDIT_KEY"
 
 
 @dataclass(frozen=True)
 class LoggedNode(Node):
     folder: Path
+    hashes: bool
 
     def __str__(self) -> str:
-        return "duetime, logging"
+        return f"{NAME}, {'with a keyed hash' if self.hashes else 'redacting'}"
 
     def configuration(self, workload: Workload) -> str:
         return (
             f"{super().configuration(workload)}\n[pipelines.{workload.name}.log]\n"
             f'path = {toml(str(self.folder))}\non_full = "refuse"\nredact = ["card"]\n'
-        )
+        ) + f'hash_key_env = "{KEY_VARIABLE}"\n' * self.hashes
+
+    def launch(self, workload: Workload, port: int, scratch: Path) -> Launch:
+        launch = super().launch(workload, port, scratch)
+        return replace(launch, environment=launch.environment | {KEY_VARIABLE: secrets.token_hex()})
 
 
 def log_cost(rig: Rig) -> Result:
     seconds = rig.options.seconds
-    rates: dict[str, list[float]] = {"without": [], "with": []}
-    with (
-        scratch_folder() as folder,
-        rig.serving(rig.node) as plain,
-        rig.serving(LoggedNode(rig.store.port, rig.default, folder)) as logging,
-    ):
-        connections = plain.best_connections(CONNECTIONS["duetime"], seconds)
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(scratch_folder())
+        logged = [LoggedNode(rig.store.port, rig.default, folder / str(each), each) for each in (False, True)]
+        traffics = {str(node): stack.enter_context(rig.serving(node)) for node in (rig.node, *logged)}
+        rates: dict[str, list[float]] = {name: [] for name in traffics}
+        without = rates[str(rig.node)]
+        connections = traffics[str(rig.node)].best_connections(CONNECTIONS["duetime"], seconds)
         for number in range(rig.options.rounds):
-            for name, traffic in in_turn([("without", plain), ("with", logging)], number):
-                rates[name].append(traffic.saturated_goodput(connections, ROUND_LENGTHS * seconds))
-            progress(f"{NAME}: {rates['with'][-1]:,.0f}/s with, {rates['without'][-1]:,.0f}/s without")
+            for name in in_turn(list(traffics), number):
+                rates[name].append(traffics[name].saturated_goodput(connections, ROUND_LENGTHS * seconds))
+            progress("; ".join(f"{name}: {each[-1]:,.0f}/s" for name, each in rates.items()))
         time.sleep(FLUSH_S)
-        outcomes, (records, size) = _outcomes(logging.port), _records_in(folder)
-    kept = ratio(rates["with"], rates["without"])
-    cost = None if kept is None else 100 * (1 - kept)
+        figures = [Figure(f"{NAME}: rate without it", statistics.median(without), "/s")]
+        for node in logged:
+            figures += _figures(node, traffics[str(node)].port, rates[str(node)], without)
+    return Result(figures, {"rates": rates, "connections": connections})
+
+
+def _figures(node: LoggedNode, port: int, rates: list[float], without: list[float]) -> list[Figure]:
+    outcomes, (records, size) = _outcomes(port), _records_in(node.folder)
+    cost = None if (kept := ratio(rates, without)) is None else 100 * (1 - kept)
     note = f"of {outcomes:,} outcomes; {size / max(records, 1):,.0f} bytes a record"
-    figures = [
-        *(Figure(f"{NAME}: rate {name} it", statistics.median(each), "/s") for name, each in rates.items()),
-        Figure(f"{NAME}: cost to the rate", cost, "%", "at most", MAX_COST_PERCENT),
-        Figure(f"{NAME}: records missing or extra", abs(outcomes - records), "", "at most", 0, note),
+    return [
+        Figure(f"{node}: rate", statistics.median(rates), "/s"),
+        Figure(f"{node}: cost to the rate", cost, "%", "at most", MAX_COST_PERCENT),
+        Figure(f"{node}: records missing or extra", abs(outcomes - records), "", "at most", 0, note),
     ]
-    runs = {"rates": rates, "connections": connections, "outcomes": outcomes, "records": records}
-    return Result(figures, runs)
 
 
 def _outcomes(port: int) -> int:

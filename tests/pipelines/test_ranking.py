@@ -1,6 +1,8 @@
 """A user and candidates in, the best rows out, on a real node."""
 
 import json
+import re
+import shlex
 import subprocess
 
 import jsonschema_rs
@@ -141,6 +143,12 @@ def test_stock_clients_send_one_row_of_the_user(node):
     ]
     with triton.InferenceServerClient(node.grpc_address) as client:
         assert client.infer("ads", inputs).as_numpy("position").tolist() == [1, 2]
+
+
+def test_start_up_prints_a_request_of_the_right_form(node):
+    body = json.loads(shlex.split(re.search(r"curl \S+/ads/infer.*", node.stdout)[0])[-1])
+    assert ask(node, **body | {"user": "ann", "slots": 1}).status == 200
+    assert re.search(r"input +user +BYTES \[1\]", node.stdout)
 
 
 def test_an_unknown_candidate_is_left_out_before_any_check_sees_it(node):

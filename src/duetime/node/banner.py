@@ -76,8 +76,8 @@ class Banner:
     def describe_pipeline(self, circuit: Circuit) -> str:
         settings = circuit.settings
         inputs = [TensorSpec(name, *each) for name, each in settings.inputs.items()]
-        facts = [("input", _tensor(spec)) for spec in inputs]
-        facts += [("output", _tensor(value.spec)) for value in circuit.outputs]
+        facts = [("input", _tensor(value.listed)) for value in circuit.values if value.stage is None]
+        facts += [("output", _tensor(value.listed)) for value in circuit.outputs]
         for stage, finish_ns in zip(settings.stages, circuit.budgets.finishes_ns, strict=True):
             times = f"{format_duration(stage.budget_ns)}, to end by {format_duration(finish_ns)}"
             facts.append(("stage", f"{stage.name}  {stage.kind}, {times}"))
@@ -91,7 +91,9 @@ class Banner:
             rows = {
                 name: np.array(_values(t), object).reshape(t.shape).tolist() for name, t in sample.items()
             }
-            record = json.dumps({name: row for name, (row,) in rows.items()}, separators=(",", ":"))
+            once = settings.per_request or rows
+            fields = {name: column[0] if name in once else column for name, column in rows.items()}
+            record = json.dumps(fields, separators=(",", ":"))
             if len(record) <= MAX_INLINE_BODY:
                 lines.append("  Put real values into this request:")
                 lines.append(f"  {self._command(settings.name, '-d', record)}")
