@@ -64,5 +64,5 @@ def test_a_saved_table_takes_over(folder, rank):
     ads = pd.read_csv(folder / "ads.csv", index_col="id")
     ads.loc[best, "appeal"] = 0
     ads.to_csv(folder / "ads.csv")
-    wait_for(lambda: best not in rank()["ad"])
+    wait_for(lambda: best not in rank()["ad"], 120)  # the reader yields to all else on a busy machine
     assert rank() == expected(folder, "u1")

@@ -21,7 +21,7 @@ from duetime.pipelines.features.step import Features
 from duetime.pipelines.features.store import Unreadable
 from duetime.pipelines.step import Value
 from duetime.request import Request
-from duetime.tensors import TensorSpec, object_tensor
+from duetime.tensors import DTYPES, TensorSpec, object_tensor
 
 S = 10**9
 NOW_S = 1_800_000_000
@@ -151,6 +151,8 @@ def test_a_packed_vector_is_its_fields_in_order():
         ([1, 2, 3], "FP32", (2,)),
         (1, "FP32", (2,)),
         ([1, None], "FP32", (2,)),
+        ("[1, 1e39]", "FP32", (2,)),
+        ("[1, 2, 3]", "FP32", (2,)),
         ([[1], [2, 3]], "FP32", (2,)),
         (b"123", "FP32", (2,)),
         ("1,2", "FP32", (2,)),
@@ -176,6 +178,19 @@ def test_a_field_is_never_bent_to_fit(value, datatype, shape):
 )
 def test_timestamps_as_people_store_them(written):
     assert read_time(written) == NOW_S
+
+
+@pytest.mark.parametrize("written", [20270115080000, b"20270115080000123"])
+def test_a_date_in_digits_is_not_taken_for_a_time_centuries_ahead(written):
+    with pytest.raises(ValueError):
+        read_time(written)
+
+
+@pytest.mark.parametrize("datatype", ["FP16", "FP32", "FP64"])
+@pytest.mark.parametrize("written", ["[1, 0.5, -2, 3e0]", [1, 0.5, -2, 3], b"[[1, 0.5], [-2, 3]]"])
+def test_vectors_of_floats(written, datatype):
+    read = read_field(written, TensorSpec("f", datatype, (-1, 2, 2)))
+    assert (read.tolist(), read.dtype) == ([[[1, 0.5], [-2, 3]]], DTYPES[datatype])
 
 
 def test_a_row_that_is_too_old_is_not_used_even_from_the_cache():

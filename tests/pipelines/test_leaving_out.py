@@ -7,6 +7,7 @@ from duetime.errors import Failed, SetupError, Unavailable
 from duetime.pipelines.features.rows import RowReader
 from duetime.pipelines.features.step import Features
 from duetime.pipelines.features.store import Unreadable
+from duetime.pipelines.ranking import index_value
 from duetime.pipelines.step import Value
 from duetime.tensors import TensorSpec, object_tensor
 from tests.pipelines.tables import Asking
@@ -58,6 +59,20 @@ def test_skip_missing_comes_before_missing_and_default():
     assert store.get(b"new", b"torn") == ({"a": [3], "v": [[7, 7]]}, [1], None)
     with pytest.raises(SetupError, match="skip_missing"):
         Store(skip_missing=True, may_leave_out=False)
+
+
+def test_the_log_tells_once_that_no_candidate_is_found(caplog):
+    store = Store(skip_missing=True)
+    store.get(b"new")
+    store.get(b"x", *[b"new"] * 10)
+    assert not caplog.records
+    assert store.get(*[b"new"] * 10) == store.get(*[b"new"] * 10) == (NOTHING, [], None)
+    assert caplog.text.count("check key") == 1
+
+
+def test_a_stage_named_index_is_not_taken_for_the_row_numbers():
+    settings = FeatureSettings(RedisSettings(()), ("ad",), ("", ""), FIELDS)
+    assert RowReader("index", settings, None).values[0].slot != index_value("place").slot
 
 
 def test_rows_are_numbered_among_cached_ones():

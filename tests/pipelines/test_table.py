@@ -168,7 +168,7 @@ async def test_only_what_is_lacking_takes_the_default(tmp_path):
 
 
 @on_loop
-async def test_flawed_rows_are_left_out(tmp_path):
+async def test_flawed_rows_are_left_out(tmp_path, caplog):
     async with table_of(tmp_path, ADS, TWO, may_leave_out=True) as ads:
         assert ads.get([1, 0, 9, -7]) == ({"a": [1, 3], "b": [2, 4]}, [1, 3], "left out: missing")
         assert ads.get([1]) == ({"a": [], "b": []}, [], "left out: missing")
@@ -178,6 +178,9 @@ async def test_flawed_rows_are_left_out(tmp_path):
         assert ads.get([1, 0], may_degrade=False) == ({"a": [b"1"], "b": [2]}, [1], None)
         assert ads.get([1, 9, 2, -7]) == ({"a": [b"3"], "b": [4]}, [3], "left out: missing")
         assert ads.get([1]) == ({"a": [], "b": []}, [], None)
+        assert "check key" not in caplog.text
+        ads.get([1] * 10)
+        assert "check key" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -198,6 +201,13 @@ async def test_flawed_rows_are_left_out(tmp_path):
 async def test_a_bad_file_stops_start_up(tmp_path, content, table, words):
     with pytest.raises(SetupError, match=words):
         async with table_of(tmp_path, content, table):
+            pass
+
+
+@on_loop
+async def test_a_text_key_that_a_spreadsheet_has_rounded_is_refused(tmp_path):
+    with pytest.raises(SetupError, match="line 3: column 'id' is no key"):
+        async with table_of(tmp_path, "id,a,b\n12e45,1,1\n2.38479E+16,1,1\n", TWO, inputs='ad = "BYTES"'):
             pass
 
 

@@ -4,11 +4,11 @@ import asyncio
 import json
 import logging
 import os
+import signal
 import sqlite3
 import sys
 from contextlib import closing
 
-import psutil
 import pytest
 
 from duetime.pipelines.features.table import reading, store
@@ -36,11 +36,6 @@ def readings(monkeypatch):
 
 def value(table):
     return table.get([1])[0]["a"][0]
-
-
-def readers():
-    children = [each for each in psutil.Process().children() if each.status() != psutil.STATUS_ZOMBIE]
-    return [each for each in children if "reader_process" in " ".join(each.cmdline())]
 
 
 @on_loop
@@ -110,18 +105,28 @@ async def test_a_commit_in_wal_mode_is_seen(tmp_path, readings):
 
 
 @on_loop
-async def test_a_reader_that_dies_is_tried_again_and_none_outlives_its_store(tmp_path, readings):
+async def test_a_reader_that_dies_is_tried_again_and_none_outlives_its_store(tmp_path, readings, monkeypatch):
+    readers, talks, start, exchange = [], [], reading._start, reading._exchange
+
+    def frozen(channel, priority):
+        (child := start(channel, priority)).send_signal(signal.SIGSTOP)
+        readers.append(child)
+        return child
+
     async with table_of(tmp_path, "id,a\n1,1\n", TABLE) as ads:
-        for stop in ("kill", "cancel"):
-            await until(lambda: not readers())
-            (tmp_path / "ads").write_text("id,a\n1,2\n")
-            os.utime(tmp_path / "ads", (2**32, 2**32))  # so the reader waits for it to settle
-            refresh = asyncio.ensure_future(ads.store.refresh())
-            await until(readers)
-            readers()[0].kill() if stop == "kill" else refresh.cancel()
-            await asyncio.wait([refresh])
-            assert "its reader died" in ads.store.problem
-        await until(lambda: not readers())
+        put(tmp_path / "ads", "id,a\n1,2\n")
+        with monkeypatch.context() as patch:
+            patch.setattr(reading, "_start", frozen)
+            patch.setattr(reading, "_exchange", lambda *given: talks.append(given) or exchange(*given))
+            for stop in ("kill", "cancel"):
+                refresh = asyncio.ensure_future(ads.store.refresh())
+                await until(lambda: talks)
+                readers[0].kill() if stop == "kill" else refresh.cancel()
+                await asyncio.wait([refresh])
+                assert "its reader died" in ads.store.problem
+                await until(lambda: readers[0].returncode is not None)
+                readers.clear()
+                talks.clear()
         await ads.store.refresh()
         assert (value(ads), ads.store.problem) == (2, None)
 
@@ -176,4 +181,4 @@ def test_a_node_serves_whole_snapshots_as_its_file_changes(tmp_path):
         (tmp_path / "ads.csv").unlink()
         wait_for(lambda: node.metric("duetime_feature_store_up") == 0)
         assert bids() == 2
-        assert node.stderr.count("its earlier rows serve") == 1
+        assert wait_for(lambda: node.stderr.count("its earlier rows serve")) == 1

@@ -20,6 +20,7 @@ from duetime.request import Origin
 log = logging.getLogger(__name__)
 
 MAX_WARNINGS = 20
+MANY_KEYS = 10
 
 
 class FeatureStep(ABC):
@@ -62,11 +63,20 @@ class FeatureStep(ABC):
         elif any(text.endswith("$") for text in before_values):
             log.warning("%s: the $ is part of the key; a value needs only its braces", self._title)
 
+    def _left_all_out(self, rows: int) -> None:
+        """With `skip_missing`, a wrong key gives nothing but empty answers of full quality."""
+        if rows >= MANY_KEYS:
+            self._warn_once("none of a request's candidates has a usable row; if that goes on, check key")
+
+    def _warn_once(self, cause: str) -> None:
+        if cause not in self._warned and len(self._warned) < MAX_WARNINGS:
+            self._warned.add(cause)
+            log.warning("%s: in %s, %s (this is logged once)", self._title, self.store.title, cause)
+
     def _degraded(self, request: Leg, flaw: Flaw, *, has_default: bool, is_outage: bool = False) -> Origin:
         """Raises Failed."""
-        if flaw.reason != "missing" and flaw.cause not in self._warned and len(self._warned) < MAX_WARNINGS:
-            self._warned.add(flaw.cause)
-            log.warning("%s: in %s, %s (this is logged once)", self._title, self.store.title, flaw.cause)
+        if flaw.reason != "missing":
+            self._warn_once(flaw.cause)
         if not ((has_default or (self._may_leave_out and not is_outage)) and request.terms().may_degrade):
             raise Failed(f"in {self.store.title}, {flaw.cause}")
         return Origin("default" if has_default else "left out", flaw.reason, degraded=True)

@@ -5,17 +5,22 @@ import contextlib
 import json
 import math
 import re
+import struct
 from datetime import datetime, timezone
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from duetime.tensors import DTYPES, Tensor, TensorSpec, object_tensor
 
 LATEST_SECONDS = 1e11  # a larger timestamp is in milliseconds, or finer
+LATEST_TIME_S = 1e10  # later is a date such as 20270115080000, whose row would never grow old
 
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _FRACTION = re.compile(r"(?<=:\d\d)[.,]\d+")
+
+_json_floats = msgspec.json.Decoder(list[float]).decode
 
 
 def is_absent(value: object, spec: TensorSpec) -> bool:
@@ -26,6 +31,10 @@ def is_absent(value: object, spec: TensorSpec) -> bool:
 def read_field(value: Any, spec: TensorSpec) -> Tensor:
     """One row, with its first axis."""
     dtype, shape = DTYPES[spec.datatype], (1, *spec.listed_shape[1:])
+    if len(shape) > 1 and dtype.kind == "f":  # a ranking reads hundreds of these on the loop
+        with contextlib.suppress(ValueError, TypeError, OverflowError, struct.error):
+            floats = _json_floats(value) if isinstance(value, str | bytes) else value
+            return np.ndarray(shape, dtype, struct.pack(f"<{math.prod(shape)}{dtype.char}", *floats))
     try:
         if len(shape) > 1 and isinstance(value, str | bytes):
             value = _listed(value)
@@ -70,6 +79,8 @@ def read_time(value: Any) -> float:
         raise ValueError
     while seconds > LATEST_SECONDS:
         seconds /= 1000
+    if seconds > LATEST_TIME_S:
+        raise ValueError
     return seconds
 
 

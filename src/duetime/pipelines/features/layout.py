@@ -14,7 +14,7 @@ class Layout:
         ]
         """The plain FP32 fields, which are the columns of `slot`. The others have slots of their own."""
         self.others = [name for name in specs if name not in self.numbers]
-        self.slot = f"\n{stage}"  # no value can have this name
+        self.slot = f"\nfields of {stage}"  # no value can have this name, nor a ranking's index
         columns = {name: column for column, name in enumerate(self.numbers)}
         self.values = [
             Value(spec, self.slot, columns[name]) if name in columns else Value(spec, name)

@@ -163,4 +163,6 @@ class Features(FeatureStep):
         ]
         if len(kept) < len(entries):
             request.kept = np.array(kept, np.intp)
+        if not kept:
+            self._left_all_out(len(entries))
         return [entries[row] for row in kept]

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -21,6 +22,8 @@ EARLIEST_S = 1e8  # less is a spreadsheet's count of days, or a date such as 202
 
 _NOT_READ = (ValueError, TypeError, ArithmeticError, RecursionError)
 _NAN_OR_ABSENT = ABSENT | {"nan"}
+
+_is_rounded = re.compile(r"[1-9]([.,][0-9]+)?[Ee]\+[0-9]{2}").fullmatch  # a spreadsheet's long id
 
 
 class Cells:
@@ -53,7 +56,7 @@ class Cells:
     def key(self, cells: Any, column: str, datatype: str) -> Tensor:
         spec = TensorSpec(column, datatype, (-1,))
         if datatype == "BYTES":
-            fault = f"is no key; give each row one, of up to {MAX_KEY} bytes"
+            fault = f"is no key; give each row one of up to {MAX_KEY} bytes, in full and not as 1.23E+11"
             keys = self._each(_listed(cells), self._places, _text_key, column, fault)
             return object_tensor(keys, (len(keys),))
         cells = self._plain(cells, column)
@@ -146,6 +149,8 @@ def _are_there(cells: Sequence[Any], spec: TensorSpec) -> list[bool]:
 
 
 def _text_key(cell: object) -> bytes:
+    if isinstance(cell, str) and _is_rounded(cell):
+        raise ValueError
     if isinstance(cell, float) and cell.is_integer() and abs(cell) <= 2**53:
         cell = int(cell)
     key = str(cell).encode() if type(cell) in (str, int) else cell

@@ -118,6 +118,8 @@ class TableStep(FeatureStep):
             if not has_default:
                 (sound,) = (flaws == 0).nonzero()
                 kept, rows = sound if kept is None else kept.take(sound), rows.take(sound)
+        if not len(rows):
+            self._left_all_out(request.rows)
         request.kept = kept
         return rows
 
