@@ -144,6 +144,21 @@ def test_labels_that_fit_two_columns_are_not_guessed():
     assert list(labelled(frame, categorical_feature=["tier"])) == ["tier"]
 
 
+@pytest.mark.parametrize(("used", "labels"), [(9, range(-2, 7)), (7, range(-2, 7)), (9, "abcdefghi")])
+def test_labels_are_not_given_to_whole_numbers_that_were_called_categorical(used, labels):
+    rows = np.arange(len(X))
+    delay = pd.Categorical.from_codes(rows % used, list(labels), ordered=True)
+    with pytest.raises(Unusable, match="whether 'school' or 'delay'"):
+        labelled(pd.DataFrame({"school": rows % 4, "delay": delay}), categorical_feature=["school"])
+
+
+def test_an_unused_label_is_no_cause_for_doubt():
+    frame = PAYMENTS[["country", "mcc", "is_new"]].assign(stars=np.arange(len(X)) % 3)
+    frame["country"] = frame.country.cat.add_categories(["IT", "ES"])
+    frame["mcc"] = frame.mcc.cat.add_categories([9999])
+    assert list(labelled(frame)) == ["country", "mcc"]
+
+
 @pytest.mark.parametrize("suffix", [".json", ".ubj"])
 def test_labels_beyond_ascii_are_whole_or_refused(suffix, tmp_path):
     cities = ["Köln", "Paris", "東京"]
