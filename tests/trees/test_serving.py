@@ -90,6 +90,10 @@ def node(root):
     saved(LABELS["light"], models / "light_labels/1/model.txt")
     saved(LABELS["extreme"], models / "extreme_labels/1/risk.ubj")
     saved(LABELS["light"], models / "changing/1/model.txt")
+    for name, columns in (("reordered", NAMES[::-1]), ("renamed", [*NAMES[:3], "other"])):
+        saved(NUMBERS["light"], models / name / "1/model.txt")
+        saved(light(rows=FRAME.assign(other=FRAME.kind)[columns]), models / name / "2/model.txt")
+        (models / name / "duetime.toml").write_text("shadow = 2")
     for name, (model, file, parameters, expected) in FIL_MODELS.items():
         saved(model, models / name / "1" / file)
         (models / name / "config.pbtxt").write_text(fil_config(expected[0].size, parameters))
@@ -247,6 +251,17 @@ def test_a_new_version_may_order_its_categories_otherwise_and_a_broken_one_harms
     wait_for(lambda: "cut short" in node.index().get(("changing", "3"), ("", ""))[1])
     expected = predicted(second, PAYMENTS[frame.columns[::-1]][:40])
     assert risks(node, "changing", records(PAYMENTS[:40])) == expected.tolist()
+
+
+@pytest.mark.parametrize(("model", "result"), [("reordered", "agreed"), ("renamed", "failed")])
+def test_a_shadow_gets_its_features_by_name(node, model, result):
+    def count(*results):
+        return sum(node.metric("duetime_shadow_requests_total", model=model, result=each) for each in results)
+
+    wait_for(lambda: risks(node, model, records(FRAME[:20])) and count("agreed", "disagreed", "failed"))
+    assert count(result)
+    assert not count("disagreed")
+    assert f"version 2 of model {model!r}" in node.stderr
 
 
 def test_a_gateway_takes_records_too(node):

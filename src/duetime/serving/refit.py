@@ -17,6 +17,19 @@ def refit(inputs: Tensors, signature: Signature) -> Tensors | None:
     return fitted
 
 
+def in_order(inputs: Tensors, meant_for: Signature, signature: Signature) -> Tensors:
+    """With each matrix's named columns where `signature` takes them. One that lacks some is left out."""
+    ordered = dict(inputs)
+    for name in inputs.keys() & meant_for.inputs.keys() & signature.inputs.keys():
+        if columns_differ(given := meant_for.inputs[name], wanted := signature.inputs[name]):
+            places = {as_stored(column): place for place, column in enumerate(given.columns)}
+            try:
+                ordered[name] = inputs[name].take([places[as_stored(each)] for each in wanted.columns], 1)
+            except KeyError:
+                del ordered[name]
+    return ordered
+
+
 def misfit(theirs: Signature, ours: Signature, *, is_fallback: bool) -> str | None:
     """Why a model cannot answer in our place, in words to follow its name.
 

@@ -15,9 +15,9 @@ import numpy as np
 
 from duetime.errors import RequestError
 from duetime.request import Request
-from duetime.serving.refit import recoded, refit
+from duetime.serving.refit import in_order, recoded, refit
 from duetime.serving.version import Version
-from duetime.tensors import Tensors
+from duetime.tensors import Signature, Tensors
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +44,11 @@ class Shadow:
         self._sample = self._take_sample()
         self._logged_ns: int | None = None
 
-    def offer(self, request: Request, outputs: Tensors) -> None:
+    def offer(self, request: Request, meant_for: Signature, outputs: Tensors) -> None:
         if self._stopped or len(self._copies) >= MAX_COPIES or self._bytes > MAX_COPIED_BYTES:
             self._results["skipped"] += 1
             return
-        self._keep(_Copy(self, request, outputs))
+        self._keep(_Copy(self, request, meant_for, outputs))
         self._keep_ticking()
 
     def stop(self) -> None:
@@ -88,12 +88,13 @@ class Shadow:
         while self._copies and len(started) < COPIES_AT_ONCE:
             copy = self._copies.popleft()
             self._bytes -= copy.size
-            if (inputs := refit(copy.inputs, instance.signature)) is None:
+            signature = instance.signature
+            if (inputs := refit(in_order(copy.inputs, copy.meant_for, signature), signature)) is None:
                 self.judge("failed", "takes other inputs than the version that serves")
             elif not instance.harms_nobody(inputs):
                 self.judge("skipped", "runs too long to share its cores; give each version fewer threads")
             else:
-                copy.inputs = inputs
+                copy.inputs, copy.meant_for = inputs, signature  # it may be taken back, and come again
                 started.append(copy)
                 instance.submit(copy)
         self._loop.call_soon(self._take_back, started)  # after the dispatcher's turn
@@ -119,12 +120,12 @@ class Shadow:
 
 
 class _Copy(Request):
-    __slots__ = ("_expected", "_shadow")
+    __slots__ = ("_expected", "_shadow", "meant_for")
 
-    def __init__(self, shadow: Shadow, original: Request, outputs: Tensors) -> None:
+    def __init__(self, shadow: Shadow, original: Request, meant_for: Signature, outputs: Tensors) -> None:
         size = original.size + sum(tensor.nbytes for tensor in outputs.values())
         super().__init__(original.inputs, size, original.arrival_ns, 0, LOWEST_PRIORITY)
-        self._shadow, self._expected = shadow, outputs
+        self._shadow, self._expected, self.meant_for = shadow, outputs, meant_for
 
     def answer(self, outputs: Tensors, queue_ns: int, run_ns: int) -> None:
         difference = disagreement(self._expected, outputs, self._shadow.tolerance)

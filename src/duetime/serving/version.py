@@ -13,7 +13,7 @@ from duetime.routing.health import Health
 from duetime.runtimes.sources import FoundModel
 from duetime.serving.instances import Instances
 from duetime.serving.model import ServedModel
-from duetime.tensors import Tensors
+from duetime.tensors import Signature, Tensors
 
 _DEMANDING = ("on_time", "degraded", "late", "refused", "expired")
 
@@ -40,7 +40,7 @@ class Target:
         if version is not None:
             version.witness = request.inputs
             if version.shadow is not None:
-                version.shadow(request, outputs)
+                version.shadow(request, version.model.signature, outputs)
         return outcome
 
     def failed(self, error: RequestError, since_ns: int) -> str:
@@ -74,7 +74,7 @@ class Version(Target):
         self.health = Health()
         self.witness = sample
         """The last inputs that it answered, with which to try the version that replaces it."""
-        self.shadow: Callable[[Request, Tensors], None] | None = None
+        self.shadow: Callable[[Request, Signature, Tensors], None] | None = None
         """Is shown every answer."""
         self._offered = self._count_offered()
 
