@@ -82,6 +82,9 @@ def test_a_value_over_the_limit_is_its_size_and_digest():
         ("19.90 is too much", 19.9, True),
         ("20 is too much", 19.9, True),
         ("over_5000", 19.9, False),
+        ("12,345.60 is too much", 12345.6, True),
+        ("4242 4242 4242 is banned", b"424242424242", True),
+        ("ann@example.com is banned", b"Ann@Example.com", True),
         ("over_5000", float("nan"), False),
     ],
 )
