@@ -163,6 +163,15 @@ def test_what_cannot_be_replayed_is_counted_with_its_cause(folder):
     assert all(f"1: {cause}" in done.stdout for cause in found["not_replayed"])
 
 
+@pytest.mark.parametrize("logged", ['"risk":{"redacted":true}', '"score":[[321.0]]'])
+def test_an_output_that_is_not_compared_does_not_pass_a_strict_replay(folder, logged):
+    log = next((folder / "decisions").glob("payment-*"))
+    edit(log, '"risk":[[321.0]]', logged)
+    done, found, changes = findings(folder, "--strict", logs=log)
+    assert (done.returncode, changes, found["not_replayed"]) == (2, {}, {})
+    assert "risk" in found["not_compared"]
+
+
 def test_a_replay_of_nothing_does_not_pass(folder):
     lookup = SQLITE.replace('"count_1d"', '"count_7d"'), DEFAULT.replace("count_1d", "count_7d")
     done, found, _ = findings(folder, config=payment(lookup, (SCORE.replace("count_1d", "count_7d"),)))

@@ -30,7 +30,7 @@ def replay(
     ] = 1e-5,
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the findings here too.")] = None,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Exit with 2 if a decision was dropped or cannot be replayed.")
+        bool, typer.Option("--strict", help="Exit with 2 if a decision was dropped or cannot be compared.")
     ] = False,
 ) -> None:
     """Run a decision log through a pipeline again, and list the decisions that change.

@@ -25,6 +25,7 @@ class Findings:
         self.changed: Counter[str] = Counter()
         self.undecided: Counter[str] = Counter()
         self.uncompared: set[str] = set()
+        self.may_hide_changes = False
         self._not_replayed: Counter[str] = Counter()
         self._report = report
         self._write(b'{"format":%d,"changes":[' % FORMAT)
@@ -80,7 +81,8 @@ class Findings:
         self._write(b"\n]," + msgspec.json.encode(summary)[1:] + b"\n")
         if not self.replayed:
             log.error("no decision was replayed, so nothing has been compared")
-        if self.bad_lines or not self.replayed or (strict and (left_out or self.missing)):
+        is_partial = left_out or self.missing or self.may_hide_changes
+        if self.bad_lines or not self.replayed or (strict and is_partial):
             return TROUBLE
         return CHANGED if changed else SAME
 

@@ -143,12 +143,16 @@ class _Replay:
             return
         before = logged_verdict(record)
         after = Verdict("unknown") if isinstance(result, Unfetched) else new_verdict(result, record)
-        if before.verdict == after.verdict:
-            self._findings.uncompared |= before.outputs.keys() ^ after.outputs.keys()
-            self._findings.uncompared.update(
-                name for name, old in before.outputs.items() if isinstance(old, dict) and "redacted" in old
-            )
         is_ranked = self._rehearsals[record.pipeline].settings.rank is not None
+        if before.verdict == after.verdict:
+            passed_over = {
+                name
+                for name, old in before.outputs.items()
+                if name not in after.outputs or (isinstance(old, dict) and "redacted" in old)
+            }
+            self._findings.uncompared |= passed_over | (after.outputs.keys() - before.outputs.keys())
+            given = () if is_ranked else (*record.inputs, *record.features)  # these only pass through
+            self._findings.may_hide_changes |= bool(passed_over.difference(given))
         self._findings.compared(
             place, record, change_between(before, after, self._tolerance, is_ranked=is_ranked)
         )
