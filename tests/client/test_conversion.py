@@ -3,6 +3,7 @@ import pytest
 
 from duetime.client.conversion import convert_inputs
 from duetime.errors import Invalid
+from duetime.protocol.caller import Takes
 from duetime.tensors import DTYPES
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -26,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("error")
     ],
 )
 def test_values_that_fit(value, datatype, expected):
-    ((_, _, tensor),) = convert_inputs(value, {"x": datatype})
+    ((_, _, tensor),) = convert_inputs(value, Takes({"x": datatype}, {}))
     assert (tensor.dtype, tensor.tolist()) == (DTYPES[datatype], expected)
 
 
@@ -57,9 +58,9 @@ def test_values_that_fit(value, datatype, expected):
 )
 def test_values_that_would_change(value, datatype, complaint):
     with pytest.raises(Invalid, match=f"input 'x': .*{complaint}"):
-        convert_inputs({"x": value}, {"x": datatype})
+        convert_inputs({"x": value}, Takes({"x": datatype}, {}))
 
 
 def test_inputs_that_the_model_does_not_list_keep_their_own_types():
-    converted = convert_inputs({"a": np.ones(1, ">i2"), "b": ["text"], "c": [0.5]}, {})
+    converted = convert_inputs({"a": np.ones(1, ">i2"), "b": ["text"], "c": [0.5]}, Takes({}, {}))
     assert [datatype for _, datatype, _ in converted] == ["INT16", "BYTES", "FP64"]

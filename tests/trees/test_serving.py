@@ -10,6 +10,7 @@ import psutil
 import pytest
 import tritonclient.grpc as triton
 
+import duetime
 from duetime.errors import SetupError
 from duetime.protocol.feature_records import MAX_PLAIN_FEATURES, FeatureDecoder
 from duetime.runtimes.triton_config import read_triton_config
@@ -168,6 +169,18 @@ def test_categories_come_by_label(node, library):
     unseen = frame.astype(object).assign(country="Atlantis", mcc=-1)
     as_trained = frame.assign(country=frame.country.where([False] * 60), mcc=frame.mcc.where([False] * 60))
     assert risks(node, model, records(unseen)) == predicted(LABELS[library], as_trained).tolist()
+
+
+@pytest.mark.parametrize("library", NUMBERS)
+def test_the_client_sends_a_frame_by_its_names(node, library):
+    paid = PAYMENTS[:60]
+    with duetime.Client(node.address) as client:
+        answer = client.infer(library, ASKED_FRAME[NAMES[::-1]].assign(note="extra"))
+        assert_same(answer["probabilities"], predicted(NUMBERS[library], ASKED_FRAME))
+        answer = client.infer(f"{library}_labels", paid.iloc[:, ::-1].astype({"amount paid": "Float64"}))
+        assert_same(answer["probabilities"], predicted(LABELS[library], paid))
+        with pytest.raises(duetime.Invalid, match="'age' is absent; is 'Age' meant"):
+            client.infer(library, ASKED_FRAME.rename(columns={"age": "Age"}))
 
 
 def test_grpc_takes_labels_and_other_datatypes(node):

@@ -18,6 +18,7 @@ from duetime.client.errors import Unreachable
 from duetime.config.units import format_duration
 from duetime.errors import Expired, Invalid, NotFound, Unavailable, one_line, quoted
 from duetime.protocol.caller import (
+    Takes,
     decode_answer,
     decode_datatypes,
     decode_error,
@@ -33,7 +34,7 @@ HEALTH = b"/v2/health"
 
 Result = TypeVar("Result")
 Call = Generator[Outgoing, Reply, Result]
-Datatypes = dict[bytes, dict[str, str]]
+Datatypes = dict[bytes, Takes]
 """By the model's path."""
 
 _INFER = (
@@ -78,7 +79,7 @@ class Calls:
     ) -> Call[Answer]:
         lines = header_lines({**self._headers, **headers}) if headers else self._lines
 
-        def attempt(datatypes: dict[str, str]) -> Call[Answer]:
+        def attempt(datatypes: Takes) -> Call[Answer]:
             body, json_length = encode_request(
                 convert_inputs(inputs, datatypes), outputs, priority, request_id
             )
@@ -116,7 +117,7 @@ class Calls:
     def index(self, limit: Limit) -> Call[list[dict[str, Any]]]:
         return _json((yield from self._ask(b"POST", b"/v2/repository/index", limit)), list[dict[str, Any]])
 
-    def _fetch_datatypes(self, path: bytes, lines: bytes, limit: Limit) -> Call[dict[str, str]]:
+    def _fetch_datatypes(self, path: bytes, lines: bytes, limit: Limit) -> Call[Takes]:
         head = b"GET %b%b HTTP/1.1\r\n%b" % (self._prefix, path, lines)
         datatypes = decode_datatypes((yield from self._send(Outgoing(head, b"", limit.until_ns), limit)).body)
         for cache in (self._datatypes, self._guesses):

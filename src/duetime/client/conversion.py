@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from duetime.errors import Invalid, one_line, quoted
+from duetime.protocol.caller import Takes
+from duetime.protocol.features import NO_CATEGORY, absent, as_stored
 from duetime.tensors import DTYPES, Tensor
 
 Inputs = Mapping[str, ArrayLike] | ArrayLike
@@ -16,9 +18,12 @@ _DATATYPES = {(dtype.kind, dtype.itemsize): datatype for datatype, dtype in DTYP
 _EXACT_IN_FLOAT = 2**53
 
 
-def convert_inputs(inputs: Inputs, datatypes: dict[str, str]) -> list[tuple[str, str, Tensor]]:
+def convert_inputs(inputs: Inputs, takes: Takes) -> list[tuple[str, str, Tensor]]:
     """An input that the model does not list goes as it is: some servers list none."""
-    if not isinstance(inputs, Mapping):
+    datatypes = takes.inputs
+    if takes.features and hasattr(inputs, "iloc") and hasattr(inputs, "columns"):
+        inputs, datatypes = _by_name(inputs, takes.features), takes.features
+    elif not isinstance(inputs, Mapping):
         if len(datatypes) != 1:
             raise Invalid(f"the model lists the inputs {list(datatypes)}; give a dict from names to arrays")
         inputs = dict.fromkeys(datatypes, inputs)
@@ -30,6 +35,23 @@ def convert_inputs(inputs: Inputs, datatypes: dict[str, str]) -> list[tuple[str,
         except (ValueError, OverflowError) as error:
             raise Invalid(f"input {name!r}: {one_line(error)}") from None
     return tensors
+
+
+def _by_name(frame: Any, features: dict[str, str]) -> dict[str, Tensor]:
+    """As a matrix, a pandas frame with its columns in another order would get wrong answers."""
+    places = {as_stored(str(title)): at for at, title in enumerate(frame.columns)}
+    places |= {str(title): at for at, title in enumerate(frame.columns)}
+    columns = {}
+    for name, datatype in features.items():
+        if name not in places:
+            raise absent(name, map(str, frame.columns), features, "add that column, or give frame.to_numpy()")
+        column = frame.iloc[:, places[name]]
+        columns[name] = np.asarray(column)
+        if datatype == "BYTES" or columns[name].dtype.kind == "O":
+            missing = NO_CATEGORY if datatype == "BYTES" else np.nan
+            columns[name] = columns[name].astype(object)
+            columns[name][np.asarray(column.isna())] = missing
+    return columns
 
 
 def _own_datatype(array: Tensor) -> str:

@@ -183,7 +183,11 @@ def other_tensors(new: Version, old: Version) -> str | None:
     changed = (kinds(ours.inputs) ^ kinds(theirs.inputs)) | (kinds(theirs.outputs) - kinds(ours.outputs))
     for name in ours.inputs.keys() & theirs.inputs.keys():
         if columns_differ(ours.inputs[name], theirs.inputs[name]):
-            changed.add((name, "columns"))
+            return (
+                f"version {new.found.version} of model {new.found.name!r} has other features in {name!r} "
+                "than what served before, or has them in another order, so it will misread a matrix that was "
+                "made for that; send records, or a tensor for each feature"
+            )
     if not changed:
         return None
     return (

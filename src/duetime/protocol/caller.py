@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 import msgspec
 import numpy as np
@@ -15,7 +15,7 @@ from duetime.protocol.binary_tensors import read_binary, write_binary
 from duetime.protocol.json_tensors import JsonReader, spell_non_finite, wrap_non_finite
 from duetime.protocol.layout import Layout
 from duetime.protocol.statuses import HTTP_STATUS
-from duetime.tensors import DTYPES, Shape, Signature, Tensor, Tensors, TensorSpec
+from duetime.tensors import DTYPES, LIGHTGBM, XGBOOST, Shape, Signature, Tensor, Tensors, TensorSpec
 
 MAX_MESSAGE = 2000
 
@@ -55,10 +55,21 @@ class _Response(msgspec.Struct, gc=False):
 class _Listed(msgspec.Struct):
     name: str
     datatype: str
+    shape: Any = None
+    parameters: Any = None
 
 
 class _Metadata(msgspec.Struct):
     inputs: list[_Listed] | None = None
+    platform: Any = None
+
+
+class Takes(NamedTuple):
+    """Datatypes by name."""
+
+    inputs: dict[str, str]
+    features: dict[str, str]
+    """Of a tree model that names them."""
 
 
 _encode = msgspec.json.Encoder().encode
@@ -186,13 +197,17 @@ def _layout(name: str, datatype: str, shape: Shape) -> Layout:
     return Layout(Signature([TensorSpec(name, datatype, None)], []), name, datatype, shape)
 
 
-def decode_datatypes(metadata: bytes) -> dict[str, str]:
-    """The datatype of each input that a model lists."""
+def decode_datatypes(metadata: bytes) -> Takes:
     try:
-        listed = msgspec.json.decode(metadata, type=_Metadata).inputs
+        model = msgspec.json.decode(metadata, type=_Metadata)
     except (ValueError, RecursionError) as error:
         raise not_the_protocol(one_line(error)) from None
-    return {spec.name: spec.datatype for spec in listed or ()}
+    listed = model.inputs or []
+    inputs, is_trees = {spec.name: spec.datatype for spec in listed}, model.platform in (LIGHTGBM, XGBOOST)
+    match listed:
+        case [_Listed(datatype=datatype, parameters={"columns": [*names]})] if is_trees:
+            return Takes(inputs, dict.fromkeys(map(str, names), datatype))
+    return Takes(inputs, inputs if is_trees and all(spec.shape == [-1] for spec in listed) else {})
 
 
 def decode_error(status: int, body: bytes) -> RequestError:

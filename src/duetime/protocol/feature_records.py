@@ -9,13 +9,12 @@ import msgspec
 import numpy as np
 
 from duetime.errors import Invalid, quoted
-from duetime.protocol.features import Features, absent, as_stored
+from duetime.protocol.features import NO_CATEGORY, Features, absent, as_stored
 from duetime.protocol.infer_request import Envelope, RequestDecoder
 from duetime.protocol.layout import listed, shortened
 from duetime.protocol.records import _MANY, _ONE, RecordDecoder
 from duetime.tensors import DTYPES, Signature, Tensor, Tensors, TensorSpec
 
-NO_CATEGORY = "\0"  # the empty text may well be one
 MAX_PLAIN_FEATURES = 400  # msgspec searches all the fields for each key that is out of order
 
 _IN_RANGE = Annotated[float, msgspec.Meta(ge=-3.4e38, le=3.4e38)]

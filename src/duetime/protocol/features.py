@@ -9,6 +9,7 @@ import numpy as np
 from duetime.errors import Invalid, quoted
 from duetime.tensors import DTYPES, Shape, Signature, Tensor, Tensors, TensorSpec
 
+NO_CATEGORY = "\0"  # the empty text may well be one
 MAX_COMPARED = 100  # names that may be a misspelt feature
 
 
