@@ -1,6 +1,7 @@
 """Leaving rows out, ranking and partial scoring, with no clock and no I/O."""
 
 import random
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -76,6 +77,7 @@ class Rig:
         whole = Request({}, 4 * rows, 0, budget_ms * MS, 0)
         whole.rows = rows
         self.leg = Leg(self, whole, 0, {"x": np.arange(rows)}, 0, budget_ms * MS)
+        self.leg.target = Mock()
         offer(self.leg, self, min_rows, lambda: 0)
 
     def terms(self):
@@ -114,12 +116,19 @@ def test_as_many_rows_are_offered_as_fit(settings, rows):
     assert rig.outcomes == [None if rows == 200 else list(range(rows))]
 
 
-def test_a_refusal_brings_half_as_many_and_only_the_last_is_told():
+def test_a_refusal_brings_fewer_rows_and_only_the_last_is_told():
     rig, refusal = Rig(200, 30), Refused("full")
     for _ in range(MAX_OFFERS):
         assert not rig.outcomes
         rig.leg.fail(refusal)
-    assert (rig.offered, rig.outcomes) == ([200, 100, 50], [refusal])
+    assert (rig.offered, rig.outcomes) == ([200, 50, 12], [refusal])
+
+
+def test_a_leg_that_was_cancelled_is_not_offered_again():
+    rig = Rig(200, 30)
+    rig.leg.target = None
+    rig.leg.fail(Refused("full"))
+    assert rig.offered == [200]
 
 
 def test_any_other_error_is_final():

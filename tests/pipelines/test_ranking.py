@@ -165,16 +165,15 @@ def test_an_unknown_candidate_is_left_out_before_any_check_sees_it(node):
 
 
 def test_with_no_candidate_left_the_answer_is_empty(node):
-    assert ask(node, ad=[777], bid=[1]).json == {
-        "mood": 1001,
-        "ad": [],
-        "worth": [],
-        "position": [],
-        "degraded": True,
-    }
+    assert ask(node, "cheapest", ad=[777], bid=[1]).json == {"prediction": [], "bid": []}
     assert ask(node, candidates=[{"ad": 5, "bid": 1}]).json == {"mood": 1001, "candidates": []}
-    inputs = tensor("user", ["ann"], "BYTES"), tensor("slots", [1], "INT32"), tensor("ad", [777], "INT64")
-    assert node.infer("ads", *inputs, tensor("bid", [1])).output("worth").shape == (0,)
+    inputs = tensor("user", ["ann"], "BYTES"), tensor("ad", [777], "INT64"), tensor("bid", [1], "FP64")
+    assert node.infer("cheapest", *inputs).output("prediction").shape == (0,)
+
+
+def test_unknown_candidates_are_no_way_round_a_check(node):
+    reply = ask(node, user="barred", ad=[777], bid=[1])
+    assert (reply.status, reply.json["reason"]) == (422, "no_candidates")
 
 
 def test_an_unknown_user_is_not_left_out_and_a_check_still_blocks(node):
@@ -267,6 +266,11 @@ def test_the_users_features_are_fetched_once(tmp_path):
         ('by = "worth", ', "", "rank needs by"),
         ('k = "slots"', "k = 0", "rank k: expected a whole number from 1"),
         ('model = "score"', 'model = "score"\nmin_rows = 5', "min_rows needs partial = true"),
+        (
+            'model = "score"',
+            'model = "score"\npartial = true\nmin_rows = 1025',
+            "over the pipeline's max_rows",
+        ),
     ],
 )
 def test_a_mistake_in_the_file(tmp_path, old, new, words):

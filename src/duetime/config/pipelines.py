@@ -120,6 +120,12 @@ def _pipeline(name: str, table: object, defaults: dict[str, Any], locate: Locate
             raise SetupError(f"{place_of(name, stage.name)}: {taken} has that name; choose another")
         if unknown := next((other for other in stage.after if other not in stages), None):
             raise SetupError(f"{place_of(name, stage.name)}: after: no stage before it is named {unknown!r}")
+        if isinstance(stage.work, ModelCall) and stage.work.min_rows > fields.get(
+            "max_rows", PipelineSettings.max_rows
+        ):
+            raise SetupError(
+                f"{place_of(name, stage.name)}: min_rows is over the pipeline's max_rows; lower it"
+            )
         check_placement(stage.work, [each.work for each in stages.values()], place_of(name, stage.name))
         stages[stage.name] = stage
     if "log" in fields:

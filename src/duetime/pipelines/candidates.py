@@ -11,7 +11,7 @@ from collections.abc import Container
 import numpy as np
 
 from duetime.config.units import format_size
-from duetime.errors import TooLarge
+from duetime.errors import Blocked, TooLarge
 from duetime.pipelines.stage import Stage
 from duetime.tensors import Tensor, Tensors
 
@@ -30,7 +30,14 @@ class Candidates:
         self._given: dict[int, Tensor | None] = {}  # by stage, the rows that were in when it began
 
     def inputs_for(self, stage: Stage, slots: Tensors) -> Tensors:
+        """Raises a RequestError."""
         self._given[stage.index] = self.numbers
+        if stage.guards_once and not self.count:
+            raise Blocked(
+                "no candidate is left, so the check cannot judge the request's own values; "
+                "to allow that, check those in a stage whose inputs list only them",
+                "no_candidates",
+            )
         if not stage.spread:
             return slots
         if sum(slots[slot].nbytes for slot in stage.spread) * self.count > MAX_SPREAD_BYTES:

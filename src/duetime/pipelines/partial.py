@@ -3,7 +3,7 @@
 Rules:
 - The model's own forecast decides, with room for a slow run, since a run that is cut off scores nothing.
 - Only the sizes by which run times are learned are tried, so estimates are soon exact.
-- The model has the last word. If it refuses, it is offered half as many, a few times at most.
+- The model has the last word. If it refuses, it is offered a quarter as many, a few times at most.
 """
 
 from bisect import bisect_left
@@ -58,8 +58,9 @@ class _Offer:
 
     def failed(self, leg: Leg, error: RequestError) -> None:
         may_retry = self._offers < MAX_OFFERS and self._rows > self._min_rows
-        if may_retry and isinstance(error, Refused):
-            self.make(max(self._rows // 2, self._min_rows))
+        is_wanted = leg.target is not None  # a scheduler may still refuse one that has been cancelled
+        if may_retry and is_wanted and isinstance(error, Refused):
+            self.make(max(self._rows // 4, self._min_rows))
         else:
             leg.owner = self._run
             self._run.failed(leg, error)

@@ -206,11 +206,11 @@ class Run:
             self._legs.append(leg)
         try:
             if self._candidates is not None:
+                leg.inputs = self._candidates.inputs_for(stage, self._slots)
                 leg.rows = self._candidates.rows_of(stage)
                 if not leg.rows:
                     self._go_on(leg, stage, {})
                     return
-                leg.inputs = self._candidates.inputs_for(stage, self._slots)
             if stage.gather is not None:
                 leg.inputs = stage.gather(leg.inputs)
             stage.step.submit(leg)

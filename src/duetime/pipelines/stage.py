@@ -25,6 +25,8 @@ class Stage:
     """It takes only values of the whole request, so it runs on one row."""
     spread: tuple[str, ...] = ()
     """Otherwise, the slots of that kind that it is given a copy of for each row."""
+    guards_once: bool = False
+    """It is a check of such values, and the answer has some, so it may not be skipped for want of rows."""
     min_rows: int = 0
     """If set, it may score only the first rows, down to this many."""
     index: int = 0

@@ -102,6 +102,9 @@ class _Wiring:
                 raise SetupError(
                     f"a record lists its rows as {CANDIDATES!r}, so give that value another name"
                 )
+        if any(value.once for value in outputs):
+            for stage, told in zip(self._stages, settings.stages, strict=True):
+                stage.guards_once = told.kind == "check" and bool(stage.spread)
         for bind in self._bindings:
             bind()
         circuit = Circuit(settings, self._stages, outputs, budgets, clock_ns, alarms, values, ranking=ranking)
