@@ -1,5 +1,6 @@
 """What waits for an outlet, for the decoder and for a new connection, and what a verdict can hold."""
 
+import asyncio
 import json
 from types import SimpleNamespace
 
@@ -7,7 +8,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from duetime.cameras import frames, packets
+from duetime.cameras import frames, outlet, packets
 from duetime.cameras.backoff import Backoff
 from duetime.cameras.outbox import MAX_WAITING, Outbox
 from duetime.cameras.sources import options_for
@@ -89,3 +90,20 @@ def test_the_pause_grows_to_its_bound_and_is_short_again_after_a_good_spell():
 def test_a_devices_options():
     source = VideoSource("device", "", "", size=(1280, 720), rate=30.0, format="mjpeg")
     assert options_for(source) == {"video_size": "1280x720", "framerate": "30.0", "input_format": "mjpeg"}
+
+
+def test_an_outlet_that_fails_every_other_verdict_does_not_fill_the_log(monkeypatch, caplog):
+    clock = SimpleNamespace(now_s=0)
+    monkeypatch.setattr(outlet, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
+
+    class Flapping(outlet.Outlet):
+        async def _keep_sending(self):
+            for number in range(600):
+                clock.now_s = number / 25
+                self._note(None if number % 2 else "it answered with status 502")
+
+    async def flap():
+        await Flapping("line", "the webhook", None)._sending
+
+    asyncio.run(flap())
+    assert caplog.text.count("no verdict reaches") == 3

@@ -42,6 +42,23 @@ def test_a_password_is_escaped_for_ffmpeg_and_never_shown(read, source, lines):
     assert "hunter2" not in repr(settings)
 
 
+@pytest.mark.parametrize(
+    ("url", "title"),
+    [
+        ("http://127.0.0.1/video.cgi?user=me&pwd=hunter@2", "http://127.0.0.1"),
+        ("rtsp://localhost:554/user=me&password=a@hunter2&channel=1", "rtsp://localhost:554"),
+        ("rtsp://me:you@[::1]/a?token=a@hunter2", "rtsp://[::1]"),
+    ],
+)
+def test_an_at_sign_in_the_path_does_not_make_a_host_of_the_password(read, url, title):
+    source = read(camera("a", url)).source
+    assert (source.location, source.title) == (url, title)
+
+
+def test_a_password_in_base64_is_not_taken_for_a_path(read):
+    assert read(camera("a", "rtsp://me:12/hunter2==@127.0.0.1/a?b=1")).source.title == "rtsp://127.0.0.1"
+
+
 def test_outlets_and_their_defaults(read):
     hook = 'webhook = { url = "https://127.0.0.1/é b/?code=hunter2", token_env = "SECRET" }'
     settings = read(camera("a", "/dev/video2", "size = [640, 480]", 'mqtt = { url = "mqtts://[::1]" }', hook))

@@ -206,9 +206,10 @@ def test_tls_a_login_and_a_file_that_ends(tmp_path):
     with broker(tmp_path, SECURED % port) as server, subscribed(server.port, login=login) as heard:
         with serving("--config", config, env=os.environ | {"GOOD": "hunter2", "WRONG": "hunter3"}) as node:
             heard.next("good", detail="the file has ended", captured_at=None)
-            assert "refused the connection: Not authorized" in node.stderr
-            assert "CERTIFICATE_VERIFY_FAILED" in node.stderr and "hunter" not in node.stderr + node.stdout
-            assert "camera 'doubtful' (eye.py) gives no frames: Invalid data" in node.stderr
+            wait_for(lambda: "refused the connection: Not authorized" in node.stderr)
+            wait_for(lambda: "CERTIFICATE_VERIFY_FAILED" in node.stderr)
+            wait_for(lambda: "camera 'doubtful' (eye.py) gives no frames: Invalid data" in node.stderr)
+            assert "hunter" not in node.stderr + node.stdout
         with subscribed(server.port, login=login) as later:
             later.next("good", since=0, reason="stopped")
         assert {verdict["camera"] for verdict in heard} == {"good"}

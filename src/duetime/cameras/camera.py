@@ -61,6 +61,15 @@ class Camera:
         self._loop = asyncio.get_running_loop()
         self._timer = self._loop.call_soon(self._wake)
         self._feed = Feed(self._form.brief, settings.max_silence_ns, self._came, self._disconnected)
+        if settings.source.kind == "file":
+            self._problem = "the file waits for its pipeline to load"
+            self._referee.disconnected(monotonic_ns(), self._problem)
+        else:
+            self._feed.start()
+
+    def pipeline_serves(self) -> None:
+        """A file is played only from now, so that its first frames are not lost."""
+        self._feed.start()
 
     def report(self) -> CameraReport:
         outlets = {each.kind: OutletReport(each.title, each.problem) for each in self._outlets}

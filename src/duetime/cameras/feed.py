@@ -13,7 +13,7 @@ from time import monotonic_ns
 
 from duetime.cameras import messages
 from duetime.cameras.backoff import Backoff
-from duetime.cameras.messages import Brief, Ended, Picture
+from duetime.cameras.messages import MAX_GAP_NS, Brief, Ended, Picture
 from duetime.config.units import format_duration
 from duetime.errors import one_line
 
@@ -38,11 +38,18 @@ class Feed:
     ) -> None:
         self._brief, self._on_picture, self._on_end = brief, on_picture, on_end
         self._frozen_ns = max(2 * max_silence_ns, MIN_FROZEN_NS)
+        if brief.source.kind == "file":  # a new reader would play it again from its start
+            self._frozen_ns += MAX_GAP_NS
         self._loop = asyncio.get_running_loop()
         self._wants: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._closed = threading.Event()
         self._reader: subprocess.Popen[bytes] | None = None
-        threading.Thread(target=self._keep_reading, name="camera", daemon=True).start()
+        self._thread = threading.Thread(target=self._keep_reading, name="camera", daemon=True)
+
+    def start(self) -> None:
+        """Unless it has started."""
+        if self._thread.ident is None:
+            self._thread.start()
 
     def want(self, max_age_ns: int) -> None:
         """Ask for one more picture. The first comes unasked."""
@@ -90,7 +97,7 @@ class Feed:
 
     def _read(self, sock: socket.socket) -> Ended:
         messages.send(sock, self._brief)
-        max_age_ns, patience_ns = 0, max(FIRST_FRAME_NS, self._frozen_ns)
+        max_age_ns, patience_ns = self._brief.working_ns, max(FIRST_FRAME_NS, self._frozen_ns)
         while not self._closed.is_set():
             # Python's own timeout would have it read a picture in pieces.
             timeout = struct.pack("ll", *divmod(patience_ns // 1000, 10**6))

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from duetime.config.camera_settings import VideoSource
 
+MAX_GAP_NS = 10 * 10**9  # between a file's frames; a longer one is a break in its timestamps
+
 _LENGTH = struct.Struct("<I")
 
 

@@ -11,6 +11,7 @@ from duetime.serving.background import spawn
 log = logging.getLogger(__name__)
 
 FLUSH_S = 1.0  # that a stopping node waits for its last verdict to be delivered
+QUIET_S = 10.0  # after a warning, since a webhook may fail every other verdict
 
 
 class Outlet:
@@ -21,7 +22,7 @@ class Outlet:
         self.outbox = Outbox()
         self.problem: str | None = "not reached yet"
         self._camera, self._writer = camera, writer
-        self._has_warned = False
+        self._has_warned, self._quiet_until_s = False, 0.0
         self._sending = spawn(self._keep_sending())
 
     def send(self, verdict: Verdict) -> None:
@@ -55,8 +56,9 @@ class Outlet:
     def _note(self, problem: str | None) -> None:
         """Only an outage's beginning and its end are logged."""
         self.problem = problem
-        if problem and not self._has_warned:
+        if problem and not self._has_warned and time.monotonic() >= self._quiet_until_s:
+            self._has_warned, self._quiet_until_s = True, time.monotonic() + QUIET_S
             log.warning("camera %r: no verdict reaches %s: %s", self._camera, self.title, problem)
         elif self._has_warned and not problem:
+            self._has_warned = False
             log.info("camera %r: verdicts reach %s again", self._camera, self.title)
-        self._has_warned = bool(problem)

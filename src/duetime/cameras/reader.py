@@ -6,12 +6,13 @@ Other threads keep decoding, and only the newest frame is held. It is converted 
 import os
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import monotonic_ns
 from typing import NoReturn
 
 from av import FFmpegError, VideoFrame
 from av.video.reformatter import VideoReformatter
+from PIL import Image
 
 from duetime.cameras import messages
 from duetime.cameras.messages import Brief, Ended, Picture
@@ -76,11 +77,9 @@ def main(descriptor: int) -> NoReturn:
             if monotonic_ns() - captured_ns >= brief.working_ns:
                 messages.send(worker, Picture(captured_ns, skipped))
                 continue
-            frame = reformatter.reformat(frame, brief.width, brief.height, "rgb24")
-            pixels = _packed(
-                frame, b"P6\n%d %d\n255\n" % (frame.width, frame.height) if brief.as_ppm else b""
-            )
-            messages.send(worker, Picture(captured_ns, skipped, frame.width, frame.height, len(pixels)))
+            width, height, rows = _upright(frame, brief, reformatter)
+            pixels = b"".join([b"P6\n%d %d\n255\n" % (width, height) if brief.as_ppm else b"", *rows])
+            messages.send(worker, Picture(captured_ns, skipped, width, height, len(pixels)))
             worker.sendall(pixels)
     except Exception as error:
         taken = _explained(error)
@@ -88,11 +87,20 @@ def main(descriptor: int) -> NoReturn:
     os._exit(0)  # a thread may be inside FFmpeg
 
 
-def _packed(frame: VideoFrame, header: bytes) -> bytes:
-    """FFmpeg pads each row."""
-    plane, row = frame.planes[0], 3 * frame.width
-    pixels, step = memoryview(plane), plane.line_size
-    return b"".join([header, *(pixels[start : start + row] for start in range(0, step * frame.height, step))])
+def _upright(
+    frame: VideoFrame, brief: Brief, reformatter: VideoReformatter
+) -> tuple[int, int, Sequence[bytes | memoryview]]:
+    """Its width, its height and its RGB in pieces. A phone stores its video on its side."""
+    turns = round(frame.rotation / 90) % 4
+    width, height = (brief.height, brief.width) if turns % 2 else (brief.width, brief.height)
+    rgb = reformatter.reformat(frame, width, height, "rgb24")
+    pixels, step = memoryview(rgb.planes[0]), rgb.planes[0].line_size  # FFmpeg pads each row
+    if not turns:
+        starts = range(0, step * rgb.height, step)
+        return rgb.width, rgb.height, [pixels[start : start + 3 * rgb.width] for start in starts]
+    image = Image.frombytes("RGB", (rgb.width, rgb.height), pixels, "raw", "RGB", step)
+    image = image.rotate(90 * turns, expand=True)
+    return image.width, image.height, [image.tobytes()]
 
 
 def _explained(error: Exception) -> Ended:

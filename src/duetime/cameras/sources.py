@@ -11,7 +11,7 @@ from typing import Protocol
 import av
 from av.container import InputContainer
 
-from duetime.cameras.messages import Ended
+from duetime.cameras.messages import MAX_GAP_NS, Ended
 from duetime.cameras.packets import Packet, Packets
 from duetime.cameras.timeline import MAX_BEHIND_NS, Timeline
 from duetime.config.camera_settings import VideoSource
@@ -23,6 +23,7 @@ NO_TIMESTAMPS = 0x80  # FFmpeg's flag for a format whose timestamps it makes up
 USUAL_RATE = 25  # of a file that does not say
 
 _NETWORK = "rtsp,rtsps,rtp,srtp,http,https,httpproxy,tcp,udp,tls,crypto"  # a playlist cannot name our files
+_TEXT = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg draws a .txt file and its like as a video
 
 
 class Over(Exception):
@@ -84,7 +85,7 @@ def _open(source: VideoSource) -> tuple[InputContainer, av.VideoStream]:
                 "TLS failed, or its name is unknown; if its certificate is your own, give ca"
             ) from None
         raise
-    if not container.streams.video:
+    if not container.streams.video or container.format.name in _TEXT:
         raise Over("it has no video")
     stream = container.streams.video[0]
     if stream.codec_context is None:
@@ -108,14 +109,15 @@ def _play_file(
     container: InputContainer, stream: av.VideoStream, source: VideoSource, sink: Sink, due_ns: int
 ) -> int:
     """A frame is captured when it is due. Returns when the next would be."""
-    usual_ns = int(10**9 / (stream.average_rate or USUAL_RATE))
+    rate = stream.average_rate or 0
+    usual_ns = int(10**9 / (rate if rate * MAX_GAP_NS >= 10**9 else USUAL_RATE))
     last_ns, count = None, 0
     with container:
         for packet in container.demux(stream):
             for frame in _frames(stream, packet):
                 stamp_ns = _in_ns(frame.pts, stream.time_base)
                 step_ns = 0 if stamp_ns is None or last_ns is None else stamp_ns - last_ns
-                due_ns += (step_ns if step_ns > 0 else usual_ns) if count else 0
+                due_ns += (step_ns if 0 < step_ns <= MAX_GAP_NS else usual_ns) if count else 0
                 last_ns, count = stamp_ns, count + 1
                 if (early_ns := due_ns - time.monotonic_ns()) < -MAX_BEHIND_NS:
                     due_ns -= early_ns  # as a stream would be connected again

@@ -19,6 +19,7 @@ MAX_SIDE = 8192  # pixels
 MAX_TOPIC = 1024  # characters
 
 _STREAMS = ("rtsp", "rtsps", "http", "https", "tcp", "udp")
+_FIELD_IN_PATH = re.compile(r"(?:[^/]*@)?(?:[\w.-]+|\[[\w:.%]+\])(?::\d+)?(?=/[^@]*\w=[^@=])")
 _URL_SIGNS = "%/:?=&;,+@!$'()*[]"
 
 
@@ -99,7 +100,7 @@ def read_source(fields: dict[str, Any], where: str, locate: Locate, secrets: lis
     is_device = re.fullmatch(r"/dev/(video\d+|v4l/.+)", location)
     kind = scheme.lower() if is_url else "device" if is_device else "file"
     if is_url:
-        login, _, rest = rest.rpartition("@")  # a password is often written with its / or # as they are
+        login, rest = _apart(rest)
         parts, title = _split(f"{kind}://{rest}", _STREAMS, f"{where} source")
     for key, kinds in _ONLY_FOR.items():
         if SOURCE_KEYS[key][0] in fields and kind not in kinds:
@@ -117,6 +118,13 @@ def read_source(fields: dict[str, Any], where: str, locate: Locate, secrets: lis
     if kind in ("tcp", "udp") and (login or not parts.port):
         raise SetupError(f"{where} source: expected {kind}://HOST:PORT")
     return VideoSource("stream", f"{kind}://{_login(login, fields, where)}{rest}", title, **fields)
+
+
+def _apart(url: str) -> tuple[str, str]:
+    """Its login and the rest. A password is often written with its @ or / as they are, also as /?pwd=a@b."""
+    before_path = _FIELD_IN_PATH.match(url)
+    at = url.rfind("@", 0, before_path.end() if before_path else None)
+    return url[: max(at, 0)], url[at + 1 :]
 
 
 def _login(written: str, fields: dict[str, Any], where: str) -> str:

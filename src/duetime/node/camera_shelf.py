@@ -56,6 +56,7 @@ class CameraShelf:
             find = partial(self._board.find, each.pipeline, None)
             client_id = f"duetime{self._board.network.node_id[:12]}{index:02}"  # as any broker must allow
             self._cameras[each.name] = Camera(each, self._pipelines[each.pipeline], find, node, client_id)
+        self._check()
 
     def started(self) -> list[str]:
         """Describes them. Raises SetupError for a mistake in one."""
@@ -84,7 +85,11 @@ class CameraShelf:
     def _check(self) -> None:
         for each in self._settings:
             found = self._board.pipelines[each.pipeline]
-            if isinstance(found, Target) and each.name not in self._mistakes:
+            if not isinstance(found, Target):
+                continue
+            if each.name in self._cameras:
+                self._cameras[each.name].pipeline_serves()
+            if each.name not in self._mistakes:
                 self._mistakes[each.name] = None
                 try:
                     check_fail_safe(each, found.model.signature)
