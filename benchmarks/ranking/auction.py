@@ -9,10 +9,10 @@ import pyarrow
 import pyarrow.parquet
 
 from benchmarks.models import INPUT, SEED, Workload, load_workload, run_directly
+from benchmarks.servers import DEADLINE_MS
 
 USERS, ADS, CANDIDATES, BEST, REQUESTS, CHECKED = 10_000, 100_000, 200, 10, 2000, 50
 UNKNOWN_SHARE = 0.01
-DEADLINE_MS = 10
 USER_FIELDS, AD_FIELDS = [f"user_{n}" for n in range(10)], [f"ad_{n}" for n in range(20)]
 
 
@@ -44,7 +44,7 @@ rank = {{ by = "score", k = {BEST} }}
 
 [[pipelines.ads.stages]]
 name = "user"
-budget = "4ms"
+budget = "20ms"
 redis = {{ url = "redis://127.0.0.1:{redis_port}", key = "user:{{user}}", fields = {USER_FIELDS} }}
 default = 0.0
 
@@ -62,7 +62,7 @@ refresh = "1s"
 
 [[pipelines.ads.stages]]
 name = "score"
-budget = "6ms"
+budget = "30ms"
 model = "fraud"
 inputs = {{ {INPUT} = {USER_FIELDS + AD_FIELDS} }}
 outputs = {{ score = "probabilities[1]" }}

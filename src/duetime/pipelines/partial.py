@@ -72,5 +72,7 @@ class _Offer:
 
     def _cut(self, rows: int) -> None:
         leg = self._leg
+        if rows == self._rows:
+            return
         leg.inputs = {name: tensor[:rows] for name, tensor in self._inputs.items()}
         leg.rows, leg.size, self._rows = rows, self._size * rows // self._total, rows
