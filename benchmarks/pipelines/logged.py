@@ -1,9 +1,10 @@
 """What the decision log costs: the pipeline's rate with it, over its rate without.
 
-A rate is of on-time answers, when each connection sends again as soon as it has its reply. Three nodes take
-turns on one core, which the writer shares, for --rounds rounds of twice --seconds. All get the number of
-connections that suits the one without a log. The logs are in a temporary folder, fail closed, and redact the
-card; one also has its keyed hash. Afterwards, the lines in their files are counted against the outcomes.
+A rate is of on-time answers, when each of 32 connections sends again as soon as it has its reply. That fills
+the core and gets no refusals; with enough to get some, the retries would be measured instead. Three nodes take
+turns on one core, which the writer shares, for --rounds rounds of twice --seconds. The logs are in a temporary
+folder, fail closed, and redact the card; one also has its keyed hash. Afterwards, the lines in their files are
+counted against the outcomes.
 """
 
 import contextlib
@@ -19,7 +20,6 @@ from benchmarks.folders import scratch_folder
 from benchmarks.measure import Figure, Result, in_turn, progress, ratio
 from benchmarks.models import Workload
 from benchmarks.pipelines.payments import NAME as PIPELINE
-from benchmarks.pipelines.race import CONNECTIONS
 from benchmarks.pipelines.rig import Rig
 from benchmarks.pipelines.rivals import Node, toml
 from benchmarks.servers import Launch
@@ -28,6 +28,7 @@ NAME = "decision log"
 MAX_COST_PERCENT = 20
 ROUND_LENGTHS = 2  # in multiples of --seconds
 FLUSH_S = 1
+CONNECTIONS = 32
 KEY_VARIABLE = "AUDIT_KEY"
 
 
@@ -58,16 +59,15 @@ def log_cost(rig: Rig) -> Result:
         traffics = {str(node): stack.enter_context(rig.serving(node)) for node in (rig.node, *logged)}
         rates: dict[str, list[float]] = {name: [] for name in traffics}
         without = rates[str(rig.node)]
-        connections = traffics[str(rig.node)].best_connections(CONNECTIONS["duetime"], seconds)
         for number in range(rig.options.rounds):
             for name in in_turn(list(traffics), number):
-                rates[name].append(traffics[name].saturated_goodput(connections, ROUND_LENGTHS * seconds))
+                rates[name].append(traffics[name].saturated_goodput(CONNECTIONS, ROUND_LENGTHS * seconds))
             progress("; ".join(f"{name}: {each[-1]:,.0f}/s" for name, each in rates.items()))
         time.sleep(FLUSH_S)
         figures = [Figure(f"{NAME}: rate without it", statistics.median(without), "/s")]
         for node in logged:
             figures += _figures(node, traffics[str(node)].port, rates[str(node)], without)
-    return Result(figures, {"rates": rates, "connections": connections})
+    return Result(figures, {"rates": rates})
 
 
 def _figures(node: LoggedNode, port: int, rates: list[float], without: list[float]) -> list[Figure]:
