@@ -1,10 +1,10 @@
 """What the decision log costs: the pipeline's rate with it, over its rate without.
 
-A rate is of on-time answers, when each of 32 connections sends again as soon as it has its reply. That fills
-the core and gets no refusals; with enough to get some, the retries would be measured instead. Three nodes take
-turns on one core, which the writer shares, for --rounds rounds of twice --seconds. The logs are in a temporary
-folder, fail closed, and redact the card; one also has its keyed hash. Afterwards, the lines in their files are
-counted against the outcomes.
+A rate is of on-time answers, when each of 32 connections sends again as soon as it has its reply. That
+fills the core and gets no refusals; with enough to get some, the retries would be measured instead. Three
+nodes take turns on one core, which the writer shares, for --rounds rounds of twice --seconds. The logs are
+in a temporary folder, fail closed, and redact the card; one also has its keyed hash. Afterwards, the lines
+in their files are counted against the outcomes.
 """
 
 import contextlib
