@@ -11,6 +11,7 @@ from duetime.metrics.meter import Meter
 from duetime.request import Request
 from duetime.runtimes.sources import FoundModel
 from duetime.serving import dispatcher, model
+from duetime.serving.instances import Instances
 from duetime.serving.loading import LoadedModel
 from duetime.serving.warmup import Profile
 from duetime.tensors import Signature, TensorSpec
@@ -123,3 +124,15 @@ def test_a_bug_under_a_run_fails_its_request_and_frees_the_core(bench):
         return await bench.runs_on_loop()
 
     assert asyncio.run(scenario())
+
+
+def test_a_request_that_is_due_sooner_takes_the_idle_instance(bench):
+    async def scenario():
+        instances = [bench.load(200 * US) or bench.model for _ in range(2)]
+        for waited_ns in (0, MS):  # read in one pass of the loop, and the second had waited longer
+            call = Call({"x": np.zeros((1, 4))}, 0, bench.now_ns - waited_ns, 50 * MS, 0)
+            call.done = asyncio.get_running_loop().create_future()
+            Instances(instances).submit(call)
+        return [each.queued for each in instances]
+
+    assert asyncio.run(scenario()) == [1, 1]

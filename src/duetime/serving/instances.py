@@ -37,8 +37,10 @@ class Instances:
         """Offer it to each in turn, starting with the one that will be free first."""
         now_ns = monotonic_ns()
         worst: RequestError | None = None
+        # Work that is due later is not ahead of it, but would be held up while another instance stood idle.
         for instance in sorted(
-            self._instances, key=lambda each: (not each.ready, each.forecast(now_ns, request).ahead_ns)
+            self._instances,
+            key=lambda each: (not each.ready, each.forecast(now_ns, request).ahead_ns, each.queued),
         ):
             if (error := instance.admit(request)) is None:
                 return
