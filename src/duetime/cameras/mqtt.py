@@ -26,6 +26,7 @@ from duetime.cameras.verdicts import LAST_WILL, Writer
 from duetime.config.camera_settings import MqttSettings
 from duetime.errors import SetupError, one_line
 from duetime.serving.background import in_thread
+from duetime.transport.tls import client_context
 
 MAX_UNACKNOWLEDGED = 16  # fewer than the client would send at once, so it queues none itself
 TEND_S = 0.2
@@ -35,15 +36,9 @@ def tls_context(camera: str, settings: MqttSettings) -> ssl.SSLContext | None:
     if not settings.tls:
         return None
     try:
-        context = ssl.create_default_context(cafile=settings.ca)
-        if settings.client_cert:
-            context.load_cert_chain(settings.client_cert, settings.client_key, password="")
-    except OSError as error:
-        raise SetupError(
-            f"[cameras.{camera}] mqtt: its certificates cannot be used ({one_line(error)}); "
-            "give PEM files with no passphrase"
-        ) from None
-    return context
+        return client_context(settings.ca, settings.client_cert, settings.client_key)
+    except SetupError as error:
+        raise SetupError(f"[cameras.{camera}] mqtt: its certificates cannot be used: {error}") from None
 
 
 class Mqtt(Outlet):

@@ -8,7 +8,7 @@ from duetime.config.pipeline_settings import RankSettings
 from duetime.errors import Invalid, SetupError
 from duetime.pipelines.candidates import Candidates
 from duetime.pipelines.feeds import described
-from duetime.pipelines.step import Value
+from duetime.pipelines.step import Value, tensor_of
 from duetime.tensors import DTYPES, Tensor, Tensors, TensorSpec
 
 INDEX_SLOT = "\nindex"  # no value can have this name
@@ -34,17 +34,17 @@ class Ranking:
         """Places in the slots. Ties go to the earlier row, and NaN comes last."""
         k = self._k
         if isinstance(k, Value):
-            name, k = k.spec.name, int(_read(k, slots).item())
+            name, k = k.spec.name, int(tensor_of(k, slots).item())
             if k < 1:
                 raise Invalid(f"{name!r} is the number of rows to answer with, so it must be 1 or more")
         if not count:
             return np.arange(0)
-        scores = _read(self._by, slots).reshape(count)
+        scores = tensor_of(self._by, slots).reshape(count)
         if not self._lowest_first:  # negation would wrap an integer, and the complement reverses any order
             scores = -scores if scores.dtype.kind == "f" else ~scores
         order = scores.argsort(kind="stable")
         if self._where is not None:
-            order = order[_read(self._where, slots).reshape(count)[order]]
+            order = order[tensor_of(self._where, slots).reshape(count)[order]]
         return order[:k]
 
 
@@ -55,19 +55,15 @@ def answer_of(outputs: Sequence[Value], slots: Tensors, rows: Candidates, rankin
     for value in outputs:
         spec = value.spec
         if value.once:
-            answer[spec.name] = _read(value, slots)
+            answer[spec.name] = tensor_of(value, slots)
         elif not rows.count:  # the stages after the last row was left out have made nothing
             answer[spec.name] = np.empty([max(n, 0) for n in spec.listed_shape], DTYPES[spec.datatype])
         elif value.slot == INDEX_SLOT:
             numbers = places if rows.numbers is None else rows.numbers[places]
             answer[spec.name] = numbers.astype(np.int64, copy=False)
         else:
-            answer[spec.name] = _read(value, slots)[places]
+            answer[spec.name] = tensor_of(value, slots)[places]
     return answer
-
-
-def _read(value: Value, slots: Tensors) -> Tensor:
-    return slots[value.slot] if value.column is None else slots[value.slot][:, value.column]
 
 
 def _one_a_row(value: Value, key: str, kinds: str, wanted: str, *, once: bool = False) -> Value:

@@ -31,6 +31,10 @@ class Value(NamedTuple):
         return replace(self.spec, shape=(1, *self.spec.listed_shape[1:])) if self.once else self.spec
 
 
+def tensor_of(value: Value, slots: Tensors) -> Tensor:
+    return slots[value.slot] if value.column is None else slots[value.slot][:, value.column]
+
+
 class Owner(Protocol):
     def terms(self) -> Terms: ...
 

@@ -6,7 +6,6 @@
 An answer takes the form of its request.
 """
 
-import contextlib
 from typing import Any
 
 import msgspec
@@ -14,8 +13,16 @@ import msgspec
 from duetime.errors import Invalid
 from duetime.protocol.infer_request import Envelope, RequestDecoder
 from duetime.protocol.layout import listed, shortened
-from duetime.protocol.records import _MANY, _ONE, _SCALARS, RecordDecoder, RecordEncoder, _begins_as_tensors
-from duetime.tensors import DTYPES, Signature, Tensor, Tensors, TensorSpec
+from duetime.protocol.records import (
+    _MANY,
+    _ONE,
+    RecordDecoder,
+    RecordEncoder,
+    _begins_as_tensors,
+    scalar_of,
+    struct_of,
+)
+from duetime.tensors import Signature, Tensor, Tensors, TensorSpec
 
 CANDIDATES = "candidates"
 
@@ -34,12 +41,9 @@ class CandidateDecoder(RecordDecoder):
         super().__init__(signature)
         self._of_each = {spec.name: spec for spec in self._specs if not is_once(spec)}
         self._as_lists = None
-        if all(len(spec.listed_shape) == 1 for spec in self._specs):
-            fields = [
-                (f"f{n}", _type(spec), msgspec.field(name=spec.name)) for n, spec in enumerate(self._specs)
-            ]
-            with contextlib.suppress(ValueError):  # a name that would need escaping
-                self._as_lists = msgspec.json.Decoder(msgspec.defstruct("Lists", fields, gc=False)).decode
+        is_flat = all(len(spec.listed_shape) == 1 for spec in self._specs)
+        if is_flat and (lists := struct_of({spec.name: _type(spec) for spec in self._specs})):
+            self._as_lists = msgspec.json.Decoder(lists).decode
 
     def decode(self, body: bytes, json_length: int | None = None) -> tuple[Envelope[Any], Tensors]:
         if json_length is not None or _begins_as_tensors(body):
@@ -82,7 +86,7 @@ class CandidateDecoder(RecordDecoder):
 
 
 def _type(spec: TensorSpec) -> Any:
-    scalar: Any = _SCALARS[DTYPES[spec.datatype].kind]
+    scalar: Any = scalar_of(spec)
     return scalar if is_once(spec) else list[scalar]
 
 

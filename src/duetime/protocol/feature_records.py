@@ -12,7 +12,7 @@ from duetime.errors import Invalid, quoted
 from duetime.protocol.features import NO_CATEGORY, Features, absent, as_stored
 from duetime.protocol.infer_request import Envelope, RequestDecoder
 from duetime.protocol.layout import listed, shortened
-from duetime.protocol.records import _MANY, _ONE, RecordDecoder
+from duetime.protocol.records import _MANY, _ONE, RecordDecoder, struct_of
 from duetime.tensors import DTYPES, Signature, Tensor, Tensors, TensorSpec
 
 MAX_PLAIN_FEATURES = 400  # msgspec searches all the fields for each key that is out of order
@@ -75,15 +75,8 @@ def _plain_reader(columns: list[TensorSpec]) -> Callable[[bytes], Any] | None:
     """For the usual records, whose values need no conversion."""
     if len(columns) > MAX_PLAIN_FEATURES:
         return None
-    fields = [
-        (f"f{index}", _FIELDS[spec.datatype], msgspec.field(name=spec.name))
-        for index, spec in enumerate(columns)
-    ]
-    try:
-        record: Any = msgspec.defstruct("Features", fields, gc=False)
-    except ValueError:  # a name that would need escaping
-        return None
-    return msgspec.json.Decoder(record | list[record]).decode
+    record: Any = struct_of({spec.name: _FIELDS[spec.datatype] for spec in columns})
+    return None if record is None else msgspec.json.Decoder(record | list[record]).decode
 
 
 def _column(spec: TensorSpec, values: tuple[Any, ...]) -> Tensor:

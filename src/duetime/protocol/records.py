@@ -30,15 +30,9 @@ class RecordDecoder(RequestDecoder):
         self._by_shape: dict[tuple[str, Shape], JsonReader] = {}
         self._takes_file = [(spec.datatype, spec.listed_shape) for spec in specs] == [("BYTES", [-1])]
         self._quickly = None
-        if all(spec.shape == (-1,) for spec in specs):
-            fields = [
-                (f"f{index}", _SCALARS[DTYPES[spec.datatype].kind], msgspec.field(name=spec.name))
-                for index, spec in enumerate(specs)
-            ]
-            try:
-                self._quickly = msgspec.json.Decoder(msgspec.defstruct("Record", fields, gc=False)).decode
-            except ValueError:  # a name that would need escaping
-                return
+        is_flat = all(spec.shape == (-1,) for spec in specs)
+        if is_flat and (record := struct_of({spec.name: scalar_of(spec) for spec in specs})):
+            self._quickly = msgspec.json.Decoder(record).decode
             self._of_one = [(spec.name, self._reader(spec, (1,)).read) for spec in specs]
 
     def decode(self, body: bytes, json_length: int | None = None) -> tuple[Envelope[Any], Tensors]:
@@ -115,6 +109,19 @@ class RecordDecoder(RequestDecoder):
             layout = Layout(self._signature, spec.name, spec.datatype, shape)
             reader = self._by_shape[spec.name, shape] = JsonReader(layout)
         return reader
+
+
+def scalar_of(spec: TensorSpec) -> Any:
+    return _SCALARS[DTYPES[spec.datatype].kind]
+
+
+def struct_of(types: dict[str, Any]) -> Any:
+    """A type with a field for each, in order. None if a name would need escaping."""
+    fields = [(f"f{index}", types[name], msgspec.field(name=name)) for index, name in enumerate(types)]
+    try:
+        return msgspec.defstruct("Record", fields, gc=False)
+    except ValueError:
+        return None
 
 
 def _begins_as_tensors(body: bytes) -> bool:

@@ -1,10 +1,11 @@
-"""The node's certificate."""
+"""The node's certificates, as a server and as a client."""
 
 import ssl
+from pathlib import Path
 from typing import NoReturn
 
 from duetime.config.settings import ServerSettings
-from duetime.errors import SetupError
+from duetime.errors import SetupError, one_line
 
 
 def server_context(settings: ServerSettings) -> ssl.SSLContext | None:
@@ -30,4 +31,20 @@ def server_context(settings: ServerSettings) -> ssl.SSLContext | None:
             raise SetupError(f"{key} is not the key of the certificate in {cert}") from None
         cause = f" ({error.reason})" if error.reason else ""
         raise SetupError(f"{cert} and {key} are not a certificate and its key in PEM form{cause}") from None
+    return context
+
+
+def client_context(ca: Path | None, client_cert: Path | None, client_key: Path | None) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=ca)
+    except OSError as error:
+        raise SetupError(f"cannot use {ca} as ca ({one_line(error)}); give a PEM file's path") from None
+    if client_cert:
+        try:  # with no password, OpenSSL would ask the terminal for that of an encrypted key
+            context.load_cert_chain(client_cert, client_key, password="")
+        except OSError as error:
+            raise SetupError(
+                f"cannot use {client_cert} as client_cert ({one_line(error)}); give a PEM file's "
+                "path, with its unencrypted key in the same file or in client_key"
+            ) from None
     return context

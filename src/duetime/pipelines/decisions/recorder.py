@@ -23,10 +23,10 @@ from duetime.pipelines.decisions.format import (
     timestamp,
 )
 from duetime.pipelines.decisions.redaction import check_names, quotes
-from duetime.pipelines.decisions.sections import Scribe, Section, tensor_of
+from duetime.pipelines.decisions.sections import Scribe, Section
 from duetime.pipelines.decisions.writer import Gap
 from duetime.pipelines.run import Circuit
-from duetime.pipelines.step import Leg
+from duetime.pipelines.step import Leg, tensor_of
 from duetime.routing.choice import LOCAL
 
 _encode = msgspec.json.Encoder().encode

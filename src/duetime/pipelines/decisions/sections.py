@@ -4,13 +4,12 @@ import hmac
 from collections.abc import Iterable
 from typing import Any
 
-import msgspec
-
 from duetime.config.log_settings import LogSettings
 from duetime.pipelines.decisions import values
 from duetime.pipelines.decisions.format import Logged
-from duetime.pipelines.step import Value
-from duetime.tensors import Tensor, Tensors
+from duetime.pipelines.step import Value, tensor_of
+from duetime.protocol.records import struct_of
+from duetime.tensors import Tensors
 
 
 class Scribe:
@@ -42,7 +41,9 @@ class Section:
         self._tables = list(tables.items())
         tabled = {name for names in tables.values() for name in names} - scribe.redact
         self._singly = [value for value in self._all if value.spec.name not in tabled]
-        self._struct = _struct_of(self._tables[0][1]) if len(tables) == 1 and not self._singly else None
+        self._struct = None  # it is made and encoded in half the time of a dict
+        if len(tables) == 1 and not self._singly:
+            self._struct = struct_of(dict.fromkeys(self._tables[0][1], Any))
 
     def of(self, slots: Tensors, spelled: bool) -> Any:
         """What encodes as a JSON object."""
@@ -59,16 +60,3 @@ class Section:
                 logged.update(zip(names, table.T.tolist(), strict=False))
         present = {value.spec.name: tensor_of(value, slots) for value in singly if value.slot in slots}
         return logged | self._scribe.named(present, spelled)
-
-
-def tensor_of(value: Value, slots: Tensors) -> Tensor:
-    return slots[value.slot] if value.column is None else slots[value.slot][:, value.column]
-
-
-def _struct_of(names: list[str]) -> Any:
-    """It is made and encoded in half the time of a dict. None if a name would need escaping."""
-    fields = [(f"f{place}", Any, msgspec.field(name=name)) for place, name in enumerate(names)]
-    try:
-        return msgspec.defstruct("Features", fields, gc=False)
-    except ValueError:
-        return None

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from duetime.config.pipeline_settings import RedisSettings
-from duetime.errors import SetupError, one_line
+from duetime.errors import SetupError
+from duetime.transport.tls import client_context
 
 _FORMS = "redis://HOST:PORT/DB, rediss:// for TLS, valkey://, valkeys:// or unix:/PATH"
 _USES_TLS = {"redis": False, "rediss": True, "valkey": False, "valkeys": True}
@@ -42,7 +43,11 @@ def read_urls(settings: RedisSettings) -> tuple[list[Endpoint], int, ssl.SSLCont
     if not uses_tls and (settings.ca or settings.client_cert):
         given = "ca" if settings.ca else "client_cert"
         raise SetupError(f"{given} is given, but the url does not use TLS; start it with rediss://")
-    return endpoints, database, _tls(settings) if uses_tls else None
+    return (
+        endpoints,
+        database,
+        client_context(settings.ca, settings.client_cert, settings.client_key) if uses_tls else None,
+    )
 
 
 def _read_url(url: str, usual_port: int) -> tuple[Endpoint, int, bool]:
@@ -63,21 +68,3 @@ def _read_url(url: str, usual_port: int) -> tuple[Endpoint, int, bool]:
 
 def _is_host(name: str) -> bool:
     return 0 < len(name) < 256 and name.isprintable() and not set(name) & set(" ?/")
-
-
-def _tls(settings: RedisSettings) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=settings.ca)
-    except OSError as error:
-        raise SetupError(
-            f"cannot use {settings.ca} as ca ({one_line(error)}); give a PEM file's path"
-        ) from None
-    if settings.client_cert:
-        try:  # with no password, OpenSSL would ask the terminal for that of an encrypted key
-            context.load_cert_chain(settings.client_cert, settings.client_key, password="")
-        except OSError as error:
-            raise SetupError(
-                f"cannot use {settings.client_cert} as client_cert ({one_line(error)}); give a PEM file's "
-                "path, with its unencrypted key in the same file or in client_key"
-            ) from None
-    return context
